@@ -1,0 +1,5 @@
+//! The `profgen` command.
+
+fn main() -> std::process::ExitCode {
+    profgen::cli::main()
+}
