@@ -1,0 +1,15 @@
+//! Black-box tests of the `profgen` command on the files in `testdata/`. They need neither LLVM, perf nor QEMU.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod corrections;
+mod fixture;
+mod flags;
+mod forms;
+mod golden;
+mod inspect;
+mod invariance;
+mod messages;
+mod mutation;
+mod output;

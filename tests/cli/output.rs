@@ -1,0 +1,110 @@
+//! Where the profile goes, and what is left when it cannot get there.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use crate::fixture::{DEMO, EARLIER_OUTPUT, OUTPUT};
+use crate::support::command::{Invocation, PROFGEN};
+use crate::support::profile;
+use crate::support::scratch::Scratch;
+
+fn folder_with_earlier_output() -> Scratch {
+    let scratch = Scratch::default();
+    scratch.write(OUTPUT, EARLIER_OUTPUT);
+    scratch
+}
+
+#[track_caller]
+fn assert_only_earlier_output(scratch: &Scratch) {
+    assert_eq!(scratch.entries(), [OUTPUT]);
+    assert_eq!(scratch.read(OUTPUT), EARLIER_OUTPUT);
+}
+
+/// The first command of the README.
+#[test]
+fn the_default_is_extbinary_named_after_the_binary() {
+    let scratch = Scratch::default();
+    let outcome = DEMO.profgen(scratch.path()).run().succeeded().did_not_warn().mentions(&["demo.prof"]);
+    assert_eq!(scratch.entries(), ["demo.prof"]);
+    profile::assert_same(&DEMO.read("expected/cs.extbinary"), &scratch.read("demo.prof"), &outcome);
+}
+
+#[test]
+fn every_format_can_go_to_a_pipe() {
+    let scratch = Scratch::default();
+    for (format, expected) in [("text", "cs.txt"), ("binary", "cs.binary"), ("extbinary", "cs.extbinary")] {
+        let outcome = DEMO.profgen(scratch.path()).flags("-o - --format").arg(format).run().succeeded();
+        profile::assert_same(&DEMO.read(&format!("expected/{expected}")), &outcome.stdout, &outcome);
+    }
+    assert!(scratch.entries().is_empty());
+}
+
+#[test]
+fn an_empty_profile_is_written_only_on_request() {
+    let mut recording = DEMO.recording();
+    let executable = recording.executable().clone();
+    recording.samples.retain(|sample| sample.branches.iter().all(|branch| !executable.contains(branch.target)));
+    assert!(!recording.samples.is_empty(), "the demo's trace begins in the loader");
+
+    let job = DEMO.job().script(&recording.records());
+    job.is_refused(&["--allow-empty"]);
+    let job = job.flags("--allow-empty");
+    job.run().succeeded();
+    assert_eq!(job.output(), b"");
+}
+
+#[test]
+fn a_missing_folder_is_named() {
+    let scratch = Scratch::default();
+    DEMO.profgen(scratch.path()).flags("-o absent/demo.prof").run().refused(&["absent"]);
+}
+
+#[test]
+fn a_full_device_is_an_error() {
+    let scratch = Scratch::default();
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    DEMO.profgen(scratch.path()).flags("-o -").run_with_stdout(full).refused(&["no space"]);
+}
+
+/// A limit on file size stands in for a disk that fills up halfway through the profile.
+#[test]
+fn a_failed_write_leaves_the_earlier_profile_whole() {
+    let scratch = folder_with_earlier_output();
+    let limited = Invocation::new("sh", scratch.path()).arg("-c").arg(r#"trap '' XFSZ; ulimit -f 1; exec "$0" "$@""#);
+    let invocation = limited.arg(PROFGEN).arg("--binary").arg(DEMO.path("demo")).arg("--perf");
+    invocation
+        .arg(DEMO.path("perf.script"))
+        .flags("--format text -o")
+        .arg(OUTPUT)
+        .run()
+        .refused(&[OUTPUT, "too large"]);
+    assert_only_earlier_output(&scratch);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    let scratch = Scratch::default();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let outcome = DEMO.profgen(scratch.path()).flags("--quiet --format text -o -").run_with_stdout(writer);
+    assert_eq!(outcome.stderr, "", "{outcome}");
+    assert!(scratch.entries().is_empty());
+}
+
+#[test]
+fn ctrl_c_leaves_the_earlier_profile_whole() {
+    let scratch = folder_with_earlier_output();
+    let invocation = Invocation::profgen(scratch.path()).arg("--binary").arg(DEMO.path("demo"));
+    let mut child = invocation.flags("--perf - -o").arg(OUTPUT).command().stdin(Stdio::piped()).spawn().unwrap();
+    // The trace is larger than a pipe, so this write returns only once profgen is reading. It then waits for more.
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(DEMO.script().as_bytes()).unwrap();
+    Invocation::new("sh", scratch.path()).arg("-c").arg(format!("kill -INT {}", child.id())).run().succeeded();
+    drop(stdin);
+
+    let status = child.wait().unwrap();
+    assert!(status.signal() == Some(libc::SIGINT) || status.code() == Some(128 + libc::SIGINT), "{status}");
+    assert_only_earlier_output(&scratch);
+}
