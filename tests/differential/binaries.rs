@@ -1,0 +1,260 @@
+//! Binaries as people build them.
+
+use bstr::ByteSlice;
+
+use crate::comparison::{FLAT, RECORDED};
+use crate::program::Program;
+
+#[track_caller]
+fn compare(recipe: &str) {
+    Program::recorded(recipe).compare_modes(RECORDED);
+}
+
+/// Runs the recipe once with `$INFO` asking for line-based debug info, and once for probes.
+#[track_caller]
+fn compare_lines_and_probes(recipe: &str) {
+    for info in ["$LINES", "$PROBES"] {
+        compare(&format!("INFO=\"{info}\"\n{recipe}"));
+    }
+}
+
+/// Rebuilds a program with its own profile, as the second round of PGO does.
+#[track_caller]
+fn second_round(info: &str, flags: &str) -> Program {
+    let build = format!("$CLANG {info} programs/cold-path.c -o program");
+    let program = Program::recorded(&format!("{build} -DTRAINING=1"));
+    program.llvm_profgen(RECORDED);
+    program.shell(&format!(
+        "{build} -DTRAINING=0 -fprofile-sample-use=llvm.prof {flags}
+         has 'step.*cold' nm program"
+    ));
+    program.record();
+    program
+}
+
+#[test]
+fn thin_lto() {
+    compare_lines_and_probes(
+        r"$CLANG $INFO -flto=thin -Wl,-mllvm,-force-import-all $MACHINE -o program
+          has '\.llvm\.' nm program",
+    );
+}
+
+#[test]
+fn full_lto() {
+    compare_lines_and_probes("$CLANG $INFO -flto $MACHINE -o program");
+}
+
+/// Probes imply these, so every other probe build has them too.
+#[test]
+fn unique_internal_names() {
+    compare("$CLANG $LINES -funique-internal-linkage-names $MACHINE -o program; has __uniq nm program");
+}
+
+#[test]
+fn static_functions_of_the_same_name() {
+    compare_lines_and_probes(
+        "$CLANG $INFO -fno-unique-internal-linkage-names $MACHINE -o program
+         test $(nm program | grep -c ' finish$') = 2",
+    );
+}
+
+#[test]
+fn flow_sensitive_discriminators() {
+    compare_lines_and_probes(
+        "$CLANG $INFO -mllvm -enable-fs-discriminator -mllvm -improved-fs-discriminator $MACHINE -o program
+         has __llvm_fs_discriminator__ nm program",
+    );
+}
+
+#[test]
+fn vectorized_and_unrolled_loops() {
+    compare_lines_and_probes(
+        "$CLANG $INFO -O3 -mavx2 -funroll-loops $MACHINE -o program
+         has ymm llvm-objdump-22 -d program",
+    );
+}
+
+#[test]
+fn line_tables_only() {
+    compare("$CLANG -gline-tables-only $MACHINE -o program");
+    compare("$CLANG -gline-tables-only -fdebug-info-for-profiling $MACHINE -o program");
+}
+
+#[test]
+fn unoptimized() {
+    compare("$CLANG $LINES -O0 $MACHINE -o program");
+}
+
+/// Not with probes: clang 22 fails to assemble a split function whose cold part has any.
+#[test]
+fn split_machine_functions() {
+    for info in ["$LINES", "$LINES -mllvm -enable-fs-discriminator"] {
+        second_round(info, "-fsplit-machine-functions").compare_modes(RECORDED);
+    }
+}
+
+const HOT_COLD_SPLIT: &str = "-mllvm -hot-cold-split";
+
+#[test]
+fn hot_cold_splitting_with_lines() {
+    second_round("$LINES", HOT_COLD_SPLIT).compare_modes(RECORDED);
+}
+
+/// llvm-profgen crashes on this one, so LLVM's profile reader is the judge.
+#[test]
+fn hot_cold_splitting_with_probes_gives_a_profile() {
+    let program = second_round("$PROBES", HOT_COLD_SPLIT);
+    for mode in ["", FLAT] {
+        program.profgen(&format!("{RECORDED} {mode}"));
+        let shown = program.shell("llvm-profdata-22 show --sample --all-functions profgen.prof");
+        assert!(shown.stdout.contains_str("step"), "{}", shown.stdout_text());
+    }
+}
+
+#[test]
+fn split_dwarf() {
+    for version in [4, 5] {
+        let program = Program::recorded(&format!(
+            "$CLANG $LINES -gdwarf-{version} -gsplit-dwarf -c $MACHINE
+             $CLANG machine.o kernels.o -o program"
+        ));
+        program.compare_modes(RECORDED);
+        program.shell("llvm-dwp-22 machine.dwo kernels.dwo -o program.dwp; rm machine.dwo kernels.dwo");
+        program.compare_modes(RECORDED);
+        program.shell("mv program.dwp elsewhere.dwp");
+        program.compare_modes(&format!("{RECORDED} --dwp elsewhere.dwp"));
+    }
+}
+
+#[test]
+fn a_missing_dwo_file_is_reported() {
+    let program = Program::recorded(
+        "$CLANG $LINES -gsplit-dwarf -c $MACHINE
+         $CLANG machine.o kernels.o -o program
+         rm kernels.dwo",
+    );
+    program.compare_modes(RECORDED);
+    program.profgen(RECORDED).outcome.warned(&["kernels.dwo"]);
+}
+
+#[test]
+fn compressed_debug_sections() {
+    for (codec, name) in [("zlib", "ZLIB"), ("zstd", "ZSTD")] {
+        compare(&format!("$CLANG $LINES -gz={codec} $MACHINE -o program; has {name} readelf -t program"));
+    }
+}
+
+#[test]
+fn separate_debug_file() {
+    for info in ["$LINES", "$PROBES"] {
+        let program = Program::machine(info);
+        program.shell("llvm-objcopy-22 --only-keep-debug program symbols; llvm-objcopy-22 --strip-debug program");
+        program.compare_modes(&format!("{RECORDED} --debug-binary symbols"));
+    }
+}
+
+#[test]
+fn linker_layouts() {
+    for layout in [
+        "-fuse-ld=bfd",
+        "-fuse-ld=bfd -fno-pie -no-pie",
+        "-fuse-ld=bfd -Wl,-z,noseparate-code",
+        "-fno-pie -no-pie",
+        "-Wl,-z,separate-loadable-segments,-z,max-page-size=0x200000",
+        "-ffunction-sections -Wl,--gc-sections,--no-rosegment,-z,keep-text-section-prefix",
+    ] {
+        compare_lines_and_probes(&format!("$CLANG $INFO {layout} $MACHINE -o program"));
+    }
+}
+
+#[test]
+fn static_executable() {
+    compare_lines_and_probes("$CLANG $INFO -static $MACHINE -o program");
+}
+
+#[test]
+fn shared_library() {
+    for info in ["$LINES", "$PROBES"] {
+        let program = Program::recorded(&format!(
+            "$CLANG {info} -shared -fPIC sources/kernels.c -o libkernels.so
+             $CLANG {info} sources/machine.c -L. -lkernels -Wl,-rpath,. -o program"
+        ));
+        program.compare_modes(RECORDED);
+        program.compare_modes("--binary libkernels.so --perfscript perf.script");
+    }
+}
+
+#[test]
+fn identical_code_folding() {
+    compare_lines_and_probes(
+        "$CLANG $INFO -ffunction-sections -Wl,--icf=all $MACHINE -o program
+         test $(nm program | grep -E ' count_(bits|flags)$' | cut -d' ' -f1 | uniq | wc -l) = 1",
+    );
+}
+
+#[test]
+fn gcc_clones_and_cold_parts() {
+    compare(
+        r"gcc -O2 -g $FRAMES $MACHINE -o program
+          for suffix in cold part isra constprop; do has \\.$suffix nm program; done",
+    );
+}
+
+#[test]
+fn gcc_lto() {
+    compare(
+        r"gcc -O2 -g $FRAMES -flto $MACHINE -o program
+          has '\.lto_priv' nm program
+          has DW_FORM_ref_addr llvm-dwarfdump-22 --debug-abbrev program",
+    );
+}
+
+#[test]
+fn gcc_cxx() {
+    compare("g++ -O2 -g $FRAMES programs/containers.cpp -o program");
+    compare("g++ -O2 -g $FRAMES -flto sources/shapes.cpp -o program");
+}
+
+#[test]
+fn clang_cxx() {
+    compare_lines_and_probes("$CLANGXX $INFO programs/containers.cpp -o program");
+}
+
+#[test]
+fn coroutines() {
+    compare_lines_and_probes(
+        r"$CLANGXX $INFO -std=c++20 programs/coroutines.cpp -o program; has '\.resume' nm program",
+    );
+    compare("g++ -O2 -g $FRAMES -std=c++20 programs/coroutines.cpp -o program");
+}
+
+const RUST_RELEASE: &str = "rustc --edition 2024 -O -g -C force-frame-pointers programs/words.rs -o program";
+
+#[test]
+fn rust_release_build() {
+    compare(RUST_RELEASE);
+}
+
+/// In these programs an outer frame has no debug info, which costs llvm-profgen nearly every sample. Contexts only
+/// divide the counts of a flat profile, so the two sums should be close.
+#[test]
+fn frames_without_debug_info_cut_contexts_by_default() {
+    for recipe in [RUST_RELEASE, "$CLANG $LINES -static $MACHINE -o program"] {
+        let program = Program::recorded(recipe);
+        let total = |flags: &str| body_counts(&program.profgen(&format!("{RECORDED} --format=text {flags}")).profile);
+        let (flat, with_contexts) = (total(FLAT), total(""));
+        assert!(2 * with_contexts > flat, "contexts hold {with_contexts} counts, and the flat profile {flat}");
+    }
+}
+
+/// The sum of the counts in a text profile's lines of the form `location: count`.
+fn body_counts(profile: &[u8]) -> u64 {
+    let entries = profile.to_str().unwrap().lines().filter(|line| !line.contains('!'));
+    entries.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum()
+}
+
+#[test]
+fn missing_debug_info_for_profiling_is_reported() {
+    Program::machine("-g").profgen(RECORDED).outcome.warned(&["-fdebug-info-for-profiling"]);
+}

@@ -1,0 +1,89 @@
+//! Runs both tools on a program, and judges their profiles.
+
+use bstr::ByteSlice;
+
+use crate::program::Program;
+use crate::support::command::{Outcome, PROFGEN};
+use crate::support::{UNREFINED, profile};
+
+pub const LLVM_PROFGEN: &str = "llvm-profgen-22";
+pub const RECORDED: &str = "--binary program --perfscript perf.script";
+pub const FLAT: &str = "--ignore-stack-samples";
+
+/// The four modes, for a binary with probes.
+pub const MODES: [&str; 4] = ["", FLAT, "--use-dwarf-correlation", "--use-dwarf-correlation --ignore-stack-samples"];
+
+pub struct Generated {
+    pub profile: Vec<u8>,
+    pub outcome: Outcome,
+}
+
+impl Program {
+    #[track_caller]
+    pub fn llvm_profgen(&self, flags: &str) -> Generated {
+        self.generate(LLVM_PROFGEN, flags, "llvm.prof")
+    }
+
+    #[track_caller]
+    pub fn profgen(&self, flags: &str) -> Generated {
+        self.generate(PROFGEN, flags, "profgen.prof")
+    }
+
+    #[track_caller]
+    fn generate(&self, tool: &str, flags: &str, output: &str) -> Generated {
+        let outcome = self.invocation(tool).flags(flags).arg("--output").arg(output).run().succeeded();
+        Generated { profile: self.scratch.read(output), outcome }
+    }
+
+    /// Gives both tools the same flags, expects the same profile, and returns it.
+    #[track_caller]
+    pub fn compare(&self, flags: &str) -> Vec<u8> {
+        let (theirs, ours) = self.run_both(flags);
+        if let Some(difference) = profile::difference(&theirs.profile, &ours.profile)
+            && !self.only_inlined_marks_differ(flags)
+        {
+            // The check above has overwritten the outputs.
+            self.scratch.write("llvm.prof", &theirs.profile);
+            self.scratch.write("profgen.prof", &ours.profile);
+            panic!("{difference}\n\n{}\n\n{}", theirs.outcome, ours.outcome);
+        }
+        theirs.profile
+    }
+
+    /// Compares flat and context-sensitive profiles, as text and as extbinary.
+    #[track_caller]
+    pub fn compare_modes(&self, flags: &str) {
+        let flat = self.compare(&format!("{flags} {FLAT} --format=text"));
+        assert!(flat.lines().count() > 10, "the program was hardly sampled, so this compares nothing");
+        self.compare(&format!("{flags} {FLAT}"));
+        self.compare(&format!("{flags} --format=text"));
+        self.compare(flags);
+    }
+
+    /// llvm-profgen writes an empty profile where profgen would report an error.
+    #[track_caller]
+    fn run_both(&self, flags: &str) -> (Generated, Generated) {
+        (self.llvm_profgen(flags), self.profgen(&format!("--llvm-compat --allow-empty {flags}")))
+    }
+
+    /// The one accepted difference in content. A depth limit can give a function's inlined and out-of-line copies the
+    /// same line-based context. llvm-profgen then marks the context as inlined or not by the hash order of its samples,
+    /// and profgen by their weight. The mark steers the pre-inliner, so this looks at the contexts ahead of it.
+    fn only_inlined_marks_differ(&self, flags: &str) -> bool {
+        let has_marks = !flags.contains(FLAT) && !flags.contains("--skip-symbolization");
+        if !has_marks || !flags.contains("--csprof-max-context-depth") {
+            return false;
+        }
+        let shapes_contexts = |flag: &&str| {
+            ["--binary", "--perfscript", "--use-dwarf", "--compress-recursion", "--csprof-max-context-depth"]
+                .iter()
+                .any(|name| flag.starts_with(name))
+        };
+        let flags: Vec<_> =
+            flags.split_whitespace().filter(|word| shapes_contexts(word) || !word.starts_with('-')).collect();
+        let (theirs, ours) = self.run_both(&format!("{} {UNREFINED} --format=text", flags.join(" ")));
+        let unmarked = |profile: &[u8]| profile.replace(" !Attributes: 1\n", "");
+        let is_line_based = !theirs.profile.contains_str("!CFGChecksum");
+        is_line_based && theirs.profile != ours.profile && unmarked(&theirs.profile) == unmarked(&ours.profile)
+    }
+}
