@@ -1,0 +1,239 @@
+//! Where instructions start and what they do, decoded one symbol at a time on first use.
+//!
+//! Each byte of code has four bits in a table that all workers share. Pages of the table that describe unsampled code
+//! are never written, and so take no memory.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use object::elf::SHF_EXECINSTR;
+
+use super::elf::ElfFile;
+use super::layout::Layout;
+use super::section::Section;
+use super::x86;
+use crate::address::{CodeAddress, CodeRange, ElfAddress};
+use crate::error::{Error, Result};
+use crate::support::{lock, memory};
+
+/// What a byte of code is. The values are bit patterns: see [`STARTS`] and [`BARRIERS`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Class {
+    /// Not decoded yet.
+    Unknown = 0,
+    /// Inside an instruction.
+    Interior = 1,
+    Undecodable = 2,
+    /// Under no symbol, or in the PLT.
+    Outside = 3,
+    Plain = 8,
+    Conditional = 9,
+    IndirectJump = 10,
+    Jump = 12,
+    Call = 13,
+    Return = 14,
+}
+
+/// The bit that each class of instruction has.
+const STARTS: u64 = 0x8888_8888_8888_8888;
+/// The bit of the instructions that execution cannot run through.
+const BARRIERS: u64 = 0x4444_4444_4444_4444;
+const BYTES_PER_WORD: u32 = 16;
+
+impl Class {
+    #[inline]
+    fn from_bits(bits: u64) -> Self {
+        match bits & 15 {
+            1 => Self::Interior,
+            2 => Self::Undecodable,
+            3 => Self::Outside,
+            8 => Self::Plain,
+            9 => Self::Conditional,
+            10 => Self::IndirectJump,
+            12 => Self::Jump,
+            13 => Self::Call,
+            14 => Self::Return,
+            _ => Self::Unknown,
+        }
+    }
+
+    #[inline]
+    pub fn is_instruction(self) -> bool {
+        self as u8 >= Self::Plain as u8
+    }
+
+    #[inline]
+    pub fn transfers_control(self) -> bool {
+        self as u8 > Self::Plain as u8
+    }
+}
+
+pub struct Code {
+    sections: Vec<(CodeRange, Section)>,
+    /// Decoding restarts at each of these symbol addresses, and runs to the next one or to the section's end.
+    stretch_starts: Vec<CodeAddress>,
+    classes: Box<[AtomicU64]>,
+    end: CodeAddress,
+    /// The starts of runs of bytes that could not be decoded.
+    undecodable: Mutex<BTreeSet<CodeAddress>>,
+}
+
+impl Code {
+    pub fn new(elf: &ElfFile, layout: &Layout) -> Result<Self> {
+        let mut sections = Vec::new();
+        for header in elf.sections.iter().filter(|header| header.flags.contains(SHF_EXECINSTR)) {
+            if header.has_contents() && header.name != b".plt" && layout.code_address(header.address).is_some() {
+                let end = ElfAddress(header.address.0.saturating_add(header.stored_len()));
+                sections.push((layout.clamp(header.address, end), elf.contents(header)?));
+            }
+        }
+        sections.sort_by_key(|(range, _)| range.start);
+        let Some(end) = sections.iter().map(|(range, _)| range.end).max() else {
+            return Err(Error::new("the file has no code: it holds only debug info, or has lost its section headers")
+                .fix("pass the executable as --binary, and a separate debug file as --debug-binary"));
+        };
+        let classes = memory::untouched_words(end.0.div_ceil(BYTES_PER_WORD) as usize);
+        Ok(Self { sections, stretch_starts: Vec::new(), classes, end, undecodable: Mutex::default() })
+    }
+
+    pub fn set_symbols(&mut self, mut starts: Vec<CodeAddress>) {
+        starts.retain(|&start| self.section_of(start).is_some());
+        starts.sort_unstable();
+        starts.dedup();
+        starts.shrink_to_fit();
+        self.stretch_starts = starts;
+    }
+
+    /// The end of the last executable section.
+    pub fn end(&self) -> CodeAddress {
+        self.end
+    }
+
+    pub fn undecodable(&self) -> Vec<CodeAddress> {
+        lock(&self.undecodable).iter().copied().collect()
+    }
+
+    #[inline]
+    pub fn class(&self, address: CodeAddress) -> Class {
+        let Some(word) = self.classes.get((address.0 / BYTES_PER_WORD) as usize) else { return Class::Outside };
+        match Class::from_bits(word.load(Ordering::Relaxed) >> (address.0 % BYTES_PER_WORD * 4)) {
+            Class::Unknown => self.decode_around(address),
+            class => class,
+        }
+    }
+
+    /// Whether execution can run straight from the instruction at `start` to the one at `last`.
+    #[inline]
+    pub fn runs_through(&self, start: CodeAddress, last: CodeAddress) -> bool {
+        start <= last && self.words(start..last).all(|(_, classes)| classes & BARRIERS == 0)
+    }
+
+    pub fn count_instructions(&self, range: CodeRange) -> u64 {
+        self.words(range).map(|(_, classes)| u64::from((classes & STARTS).count_ones())).sum()
+    }
+
+    /// The bytes of the instructions that start in `range`.
+    pub fn instruction_bytes(&self, range: CodeRange) -> u64 {
+        self.instructions(range).map(|address| u64::from(self.end_of(address).0 - address.0)).sum()
+    }
+
+    /// The addresses of the instructions that start in `range`.
+    pub fn instructions(&self, range: CodeRange) -> impl Iterator<Item = CodeAddress> {
+        self.words(range).flat_map(|(first, classes)| {
+            let starts = std::iter::successors(Some(classes & STARTS), |bits| Some(bits & bits.wrapping_sub(1)));
+            starts.take_while(|&bits| bits != 0).map(move |bits| CodeAddress(first + bits.trailing_zeros() / 4))
+        })
+    }
+
+    /// The end of the instruction at `address`.
+    #[inline]
+    pub fn end_of(&self, address: CodeAddress) -> CodeAddress {
+        let mut end = address.next();
+        while self.class(end) == Class::Interior {
+            end = end.next();
+        }
+        end
+    }
+
+    /// The instruction that ends at `address`.
+    #[inline]
+    pub fn previous(&self, address: CodeAddress) -> Option<CodeAddress> {
+        let start = (0..address.0).rev().map(CodeAddress).find(|&before| self.class(before) != Class::Interior)?;
+        self.class(start).is_instruction().then_some(start)
+    }
+
+    /// The call that returns to the instruction at `address`.
+    pub fn call_before(&self, address: CodeAddress) -> Option<CodeAddress> {
+        self.previous(address).filter(|&call| self.class(call) == Class::Call)
+    }
+
+    /// The address of the symbol under which `address` was decoded.
+    pub fn stretch_start(&self, address: CodeAddress) -> Option<CodeAddress> {
+        self.stretch_starts[..self.stretch_starts.partition_point(|&start| start <= address)].last().copied()
+    }
+
+    /// The classes of `range`, sixteen at a time with the first one's address. Those outside it are cleared.
+    #[inline]
+    fn words(&self, range: CodeRange) -> impl Iterator<Item = (u32, u64)> {
+        let (start, end) = (range.start.0, range.end.min(self.end).0);
+        let indexes = if start < end { start / BYTES_PER_WORD..end.div_ceil(BYTES_PER_WORD) } else { 0..0 };
+        indexes.map(move |index| {
+            let first = index * BYTES_PER_WORD;
+            let (skipped, kept) = (start.saturating_sub(first), (end - first).min(BYTES_PER_WORD));
+            let mask = u64::MAX << (skipped * 4) & u64::MAX >> (64 - kept * 4);
+            let word = &self.classes[index as usize];
+            let mut classes = word.load(Ordering::Relaxed);
+            if !(classes | classes << 1 | classes << 2 | classes << 3) & STARTS & mask != 0 {
+                (first + skipped..first + kept).for_each(|address| _ = self.class(CodeAddress(address)));
+                classes = word.load(Ordering::Relaxed);
+            }
+            (first, classes & mask)
+        })
+    }
+
+    fn section_of(&self, address: CodeAddress) -> Option<&(CodeRange, Section)> {
+        let after = self.sections.partition_point(|(range, _)| range.start <= address);
+        self.sections[..after].last().filter(|(range, _)| range.contains(&address))
+    }
+
+    /// Decodes the stretch that holds `address`. Workers that race here write the same bits.
+    #[cold]
+    fn decode_around(&self, address: CodeAddress) -> Class {
+        let after = self.stretch_starts.partition_point(|&start| start <= address);
+        let found = self.section_of(address).zip(self.stretch_starts[..after].last());
+        let Some(((range, section), &start)) = found.filter(|((range, _), start)| range.start <= **start) else {
+            self.publish(address, &[Class::Outside]);
+            return Class::Outside;
+        };
+        let end = self.stretch_starts.get(after).map_or(range.end, |&next| next.min(range.end));
+        let len = (end.0 - start.0) as usize;
+        // A read fails only if the file shrank or its device failed; the bytes are then reported as undecodable.
+        let bytes =
+            section.read((start.0 - range.start.0) as usize, len + x86::MAX_INSTRUCTION_LEN).unwrap_or_default();
+        let mut classes = vec![Class::Undecodable; len];
+        x86::sweep(&bytes, len.min(bytes.len()), |offset, size, class| {
+            classes[offset] = class;
+            classes[offset + 1..len.min(offset + size)].fill(Class::Interior);
+        });
+        let is_undecodable = |offset: usize| classes.get(offset) == Some(&Class::Undecodable);
+        for offset in (0..len).filter(|&offset| is_undecodable(offset) && !is_undecodable(offset.wrapping_sub(1))) {
+            lock(&self.undecodable).insert(CodeAddress(start.0 + offset as u32));
+        }
+        self.publish(start, &classes);
+        classes[(address.0 - start.0) as usize]
+    }
+
+    fn publish(&self, start: CodeAddress, mut classes: &[Class]) {
+        let mut address = start.0;
+        while !classes.is_empty() {
+            let skipped = address % BYTES_PER_WORD;
+            let (head, rest) = classes.split_at(classes.len().min((BYTES_PER_WORD - skipped) as usize));
+            let bits = head.iter().rev().fold(0, |bits, &class| bits << 4 | class as u64);
+            self.classes[(address / BYTES_PER_WORD) as usize].fetch_or(bits << (skipped * 4), Ordering::Relaxed);
+            address += head.len() as u32;
+            classes = rest;
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Finds the files that hold what was stripped from a binary.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::build_id::BuildId;
+use super::elf::ElfFile;
+use crate::error::{Error, Result};
+
+const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+
+/// The debug file that the user named, which must be of the same build.
+pub fn named(binary: &ElfFile, path: &Path, ignore_build_id: bool) -> Result<ElfFile> {
+    let debug = ElfFile::open(path)?;
+    match (&binary.build_id, &debug.build_id) {
+        (Some(ours), Some(theirs)) if ours != theirs && !ignore_build_id => Err(Error::new(format_args!(
+            "the debug file has build ID {theirs}, but {} has {ours}",
+            binary.path.display()
+        ))
+        .in_file(path)
+        .fix("pass the debug file of the same build, or --ignore-build-id if the code is the same")),
+        _ => Ok(debug),
+    }
+}
+
+/// Looks where debuggers do: under the build ID, then for the name in `.gnu_debuglink`.
+pub fn find(binary: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>> {
+    let mut candidates = by_build_id(binary.build_id.as_ref(), directories);
+    let link = link(binary, ".gnu_debuglink")?;
+    if let Some((name, _)) = &link {
+        let home = home(binary);
+        candidates.extend([home.join(name), home.join(".debug").join(name)]);
+        candidates.extend(roots(directories).map(|root| root.join(home.strip_prefix("/").unwrap_or(&home)).join(name)));
+    }
+    let checksum = link.and_then(|(_, rest)| rest.last_chunk().copied().map(u32::from_le_bytes));
+    let is_ours = |debug: &ElfFile| match binary.build_id {
+        Some(_) => debug.build_id == binary.build_id,
+        None => checksum.is_some() && crc32(&debug.path).ok() == checksum,
+    };
+    Ok(open_first(&candidates, is_ours))
+}
+
+/// The file of DWARF that `dwz` moved out of this one, to share it with others.
+pub fn supplement(debug: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>> {
+    let Some((name, id)) = link(debug, ".gnu_debugaltlink")? else { return Ok(None) };
+    let id = BuildId::new(&id);
+    let mut candidates = vec![home(debug).join(&name)];
+    if let Ok(relative) = name.strip_prefix(SYSTEM_DIRECTORY) {
+        candidates.extend(directories.iter().map(|root| root.join(relative)));
+    }
+    candidates.extend(by_build_id(id.as_ref(), directories));
+    open_first(&candidates, |file| file.build_id == id).map(Some).ok_or_else(|| {
+        Error::new(format_args!(
+            "part of the debug info is in {}, which is missing or of another build",
+            name.display()
+        ))
+        .in_file(&debug.path)
+        .fix("install the debug package that holds it, or pass --debug-file-directory")
+    })
+}
+
+fn open_first(candidates: &[PathBuf], accept: impl Fn(&ElfFile) -> bool) -> Option<ElfFile> {
+    let has_dwarf = |file: &ElfFile| file.has(".debug_info") || file.has(".debug_str");
+    candidates.iter().filter_map(|path| ElfFile::open(path).ok()).find(|file| has_dwarf(file) && accept(file))
+}
+
+/// The file name in a link section, and the bytes after it.
+fn link(file: &ElfFile, section: &str) -> Result<Option<(PathBuf, Vec<u8>)>> {
+    let Some(section) = file.section(section)? else { return Ok(None) };
+    let bytes = section.read(0, 8192)?;
+    Ok(bytes.split_once_str("\0").map(|(name, rest)| (OsStr::from_bytes(name).into(), rest.to_vec())))
+}
+
+fn home(file: &ElfFile) -> PathBuf {
+    let path = file.path.canonicalize().unwrap_or_else(|_| file.path.clone());
+    path.parent().map(Path::to_owned).unwrap_or_default()
+}
+
+fn roots(directories: &[PathBuf]) -> impl Iterator<Item = &Path> {
+    directories.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DIRECTORY)])
+}
+
+fn by_build_id(id: Option<&BuildId>, directories: &[PathBuf]) -> Vec<PathBuf> {
+    let Some(id) = id.map(BuildId::to_string) else { return Vec::new() };
+    roots(directories).map(|root| root.join(format!(".build-id/{}/{}.debug", &id[..2], &id[2..]))).collect()
+}
+
+fn crc32(path: &Path) -> std::io::Result<u32> {
+    let mut reader = flate2::CrcReader::new(std::fs::File::open(path)?);
+    std::io::copy(&mut reader, &mut std::io::sink())?;
+    Ok(reader.crc().sum())
+}

@@ -1,0 +1,86 @@
+//! Where a binary's code lies: conversions between file offsets, ELF addresses and code addresses.
+
+use super::elf::{ElfFile, Segment};
+use crate::address::{CodeAddress, CodeRange, ElfAddress, FileOffset};
+use crate::error::{Error, Result};
+
+const PAGE: u64 = 4096;
+
+#[derive(Clone)]
+pub struct Layout {
+    /// The ELF address of code address 0.
+    pub base: ElfAddress,
+    segments: Vec<Segment>,
+}
+
+fn page_start(value: u64) -> u64 {
+    value & !(PAGE - 1)
+}
+
+/// The file offsets that a mapping of the whole segment covers.
+fn mapped_offsets(segment: &Segment) -> std::ops::Range<u64> {
+    page_start(segment.offset.0)
+        ..page_start(segment.offset.0.saturating_add(segment.file_size).saturating_add(PAGE - 1))
+}
+
+impl Layout {
+    pub fn of(elf: &ElfFile) -> Result<Self> {
+        let Some(text) = elf.segments.iter().find(|segment| segment.is_executable) else {
+            let what = if elf.is_relocatable { "this is an object file" } else { "the file has no executable segment" };
+            return Err(Error::new(what).fix("pass the linked executable or shared library that was recorded"));
+        };
+        Ok(Self { base: ElfAddress(page_start(text.address.0)), segments: elf.segments.clone() })
+    }
+
+    #[inline]
+    pub fn code_address(&self, address: ElfAddress) -> Option<CodeAddress> {
+        let distance = u32::try_from(address.0.checked_sub(self.base.0)?).ok()?;
+        (distance < CodeAddress::LIMIT.0).then_some(CodeAddress(distance))
+    }
+
+    /// The part of `start..end` that code addresses can express.
+    pub fn clamp(&self, start: ElfAddress, end: ElfAddress) -> CodeRange {
+        let clamp = |address: ElfAddress| address.0.saturating_sub(self.base.0).min(CodeAddress::LIMIT.0.into());
+        CodeAddress(clamp(start) as u32)..CodeAddress(clamp(end) as u32)
+    }
+
+    pub fn elf_address(&self, address: CodeAddress) -> ElfAddress {
+        ElfAddress(self.base.0.wrapping_add(address.0.into()))
+    }
+
+    /// The ELF address that an executable mapping gives to a file offset.
+    pub fn text_address(&self, offset: FileOffset) -> Option<ElfAddress> {
+        let segment = self.text_segments().find(|segment| mapped_offsets(segment).contains(&offset.0))?;
+        Some(address_in(segment, offset))
+    }
+
+    /// The ELF address of a byte of the file.
+    pub fn data_address(&self, offset: FileOffset) -> Option<ElfAddress> {
+        let segment =
+            self.segments.iter().find(|segment| offset.0.wrapping_sub(segment.offset.0) < segment.file_size)?;
+        Some(address_in(segment, offset))
+    }
+
+    /// Whether a mapping has exactly the offset and size of one of the executable segments.
+    pub fn has_text_shaped(&self, offset: FileOffset, size: u64) -> bool {
+        self.text_segments().any(|segment| mapped_offsets(segment) == (offset.0..offset.0.wrapping_add(size)))
+    }
+
+    /// The first page of a segment that is not at address 0, which unsymbolized profiles can use as their base.
+    pub fn first_loadable_address(&self) -> ElfAddress {
+        ElfAddress(self.segments.iter().map(|segment| page_start(segment.address.0)).find(|&a| a != 0).unwrap_or(0))
+    }
+
+    /// Whether the code lies in the upper half of the address space, as only the kernel's does.
+    pub fn is_kernel(&self) -> bool {
+        self.base.0 >> 63 == 1
+    }
+
+    fn text_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.is_executable)
+    }
+}
+
+fn address_in(segment: &Segment, offset: FileOffset) -> ElfAddress {
+    ElfAddress(segment.address.0.wrapping_add(offset.0.wrapping_sub(segment.offset.0)))
+}

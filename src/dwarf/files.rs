@@ -1,0 +1,267 @@
+//! The files that hold a binary's DWARF, and one thread's access to their units.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, EndianSlice, LittleEndian, Reader, SectionId, Unit, UnitRef};
+
+use crate::binary::elf::ElfFile;
+use crate::binary::paged::{Paged, Pages};
+use crate::binary::section::Section;
+use crate::error::{Error, InFile, Result};
+use crate::support::lock;
+
+/// The sections that profiles need. Locations, macros and name indexes are never read.
+const NEEDED: [SectionId; 12] = [
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugCuIndex,
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugTuIndex,
+];
+
+/// Units that stay open because entries of other units refer to them.
+const CACHED_UNITS: usize = 32;
+
+impl From<gimli::Error> for Error {
+    fn from(error: gimli::Error) -> Self {
+        Self::new(format_args!("the debug info is damaged: {error}")).fix("copy or build the file again")
+    }
+}
+
+/// The DWARF sections of one file.
+struct Sections {
+    sections: Vec<(SectionId, Section)>,
+    /// The offsets of the units that have been seen so far, and of the one after them.
+    unit_offsets: std::sync::Mutex<Vec<usize>>,
+}
+
+impl Sections {
+    fn of(file: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>) -> Result<Self> {
+        let mut sections = Vec::new();
+        for id in NEEDED {
+            sections.extend(name(id).map(|name| file.section(name)).transpose()?.flatten().map(|found| (id, found)));
+        }
+        Ok(Self { sections, unit_offsets: vec![0].into() })
+    }
+
+    fn get(&self, id: SectionId) -> Option<&Section> {
+        self.sections.iter().find(|(other, _)| *other == id).map(|(_, section)| section)
+    }
+
+    fn load(&self, pages: &Rc<Pages>) -> Dwarf<Paged> {
+        let Ok(dwarf) = Dwarf::load(|id| Ok::<_, std::convert::Infallible>(pages.reader(self.get(id))));
+        dwarf
+    }
+
+    /// The end of the unit at `offset`, or nothing past the last unit.
+    fn unit_end(&self, offset: usize) -> Result<Option<usize>> {
+        let Some(info) = self.get(SectionId::DebugInfo).filter(|info| offset < info.len()) else { return Ok(None) };
+        let bytes = info.read(offset, 12)?;
+        let (len, format) = EndianSlice::new(&bytes, LittleEndian).read_initial_length()?;
+        Ok(Some((offset + usize::from(format.initial_length_size())).saturating_add(len)))
+    }
+
+    fn unit_containing(&self, offset: usize) -> Result<usize> {
+        let mut starts = lock(&self.unit_offsets);
+        while let Some(&last) = starts.last().filter(|&&last| last <= offset) {
+            starts.push(self.unit_end(last)?.ok_or(gimli::Error::OffsetOutOfBounds(offset as u64))?);
+        }
+        Ok(starts[starts.partition_point(|&start| start <= offset) - 1])
+    }
+}
+
+pub struct Files {
+    path: PathBuf,
+    main: Sections,
+    supplement: Option<Sections>,
+    package: Option<Sections>,
+}
+
+impl Files {
+    pub fn open(file: &ElfFile, supplement: Option<&ElfFile>, package: Option<&Path>, binary: &Path) -> Result<Self> {
+        let beside = [&file.path, binary].map(|path| path.with_added_extension("dwp"));
+        let package = package.or_else(|| beside.iter().map(PathBuf::as_path).find(|path| path.exists()));
+        Ok(Self {
+            path: file.path.clone(),
+            main: Sections::of(file, |id| Some(id.name()))?,
+            supplement: supplement.map(|file| Sections::of(file, |id| Some(id.name()))).transpose()?,
+            package: package.map(|path| Sections::of(&ElfFile::open(path)?, SectionId::dwo_name)).transpose()?,
+        })
+    }
+
+    /// The offsets of the units, each of which is wholly readable by the time it is returned.
+    pub fn unit_offsets(&self) -> impl Iterator<Item = Result<usize>> + Send {
+        let mut next = Some(0);
+        std::iter::from_fn(move || {
+            let offset = next.take()?;
+            let step = self.main.unit_end(offset).transpose()?.and_then(|end| {
+                self.main.get(SectionId::DebugInfo).map_or(Ok(()), |info| info.prepare(end))?;
+                next = Some(end);
+                Ok(offset)
+            });
+            Some(step.in_file(&self.path))
+        })
+    }
+}
+
+/// Which `.debug_info` an entry is in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Place {
+    Main,
+    Supplement,
+    /// That of the split unit being visited.
+    Split,
+}
+
+pub struct Session<'a> {
+    files: &'a Files,
+    pages: Rc<Pages>,
+    pub dwarf: Dwarf<Paged>,
+    package: OnceCell<Option<DwarfPackage<Paged>>>,
+}
+
+/// A unit of the main file while it is being visited.
+pub struct OpenUnit<'a> {
+    session: &'a Session<'a>,
+    /// The unit in the main file, which has the line table and the address ranges.
+    pub skeleton: Rc<Unit<Paged>>,
+    split: Option<SplitUnit>,
+    pub missing_dwo: Option<PathBuf>,
+    others: RefCell<HashMap<(Place, usize), Rc<Unit<Paged>>>>,
+}
+
+struct SplitUnit {
+    dwarf: Dwarf<Paged>,
+    unit: Rc<Unit<Paged>>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(files: &'a Files) -> Self {
+        let pages = Pages::new();
+        let mut dwarf = files.main.load(&pages);
+        if let Some(supplement) = &files.supplement {
+            dwarf.set_sup(supplement.load(&pages));
+        }
+        Self { files, pages, dwarf, package: OnceCell::new() }
+    }
+
+    /// Opens the unit at `offset` for the length of one call. Errors gain the file and the offset.
+    pub fn visit<T>(&self, offset: usize, visit: impl FnOnce(&OpenUnit) -> Result<T>) -> Result<T> {
+        self.open(offset).and_then(|unit| visit(&unit)).map_err(|error| {
+            let error = self.pages.take_failure().unwrap_or(error);
+            error.at(format_args!("unit at .debug_info+{offset:#x}")).in_file(&self.files.path)
+        })
+    }
+
+    fn open(&self, offset: usize) -> Result<OpenUnit<'_>> {
+        let skeleton = Rc::new(self.dwarf.unit(self.dwarf.unit_header(DebugInfoOffset(offset))?)?);
+        let (mut split, mut missing_dwo) = (None, None);
+        if let (Some(name), Some(_)) = (skeleton.dwo_name()?, skeleton.dwo_id) {
+            let name = path_of(&self.dwarf.attr_string(&skeleton, name)?)?;
+            let stated = skeleton.comp_dir.as_ref().map(path_of).transpose()?.unwrap_or_default().join(&name);
+            split = self.open_split(&skeleton, &stated, &name);
+            missing_dwo = split.is_none().then_some(stated);
+        }
+        Ok(OpenUnit { session: self, skeleton, split, missing_dwo, others: RefCell::default() })
+    }
+
+    /// Looks in the package, then where the compiler wrote the `.dwo` file, then beside the binary.
+    fn open_split(&self, skeleton: &Unit<Paged>, stated: &Path, name: &Path) -> Option<SplitUnit> {
+        let packaged = self.package().and_then(|package| package.find_cu(skeleton.dwo_id?, &self.dwarf).ok()?);
+        let paths = [stated.to_owned(), self.files.path.with_file_name(name)];
+        let separate = paths.iter().filter_map(|path| ElfFile::open(path).ok()).flat_map(|file| self.load_dwo(&file));
+        packaged.into_iter().chain(separate).find_map(|dwarf| {
+            let mut units = dwarf.units().map_while(Result::ok).filter_map(|header| dwarf.unit(header).ok());
+            let mut unit = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;
+            unit.copy_relocated_attributes(skeleton);
+            Some(SplitUnit { dwarf, unit: Rc::new(unit) })
+        })
+    }
+
+    /// One `Dwarf` per `.debug_info.dwo` section: GCC gives each type unit a section of its own.
+    fn load_dwo(&self, file: &ElfFile) -> Vec<Dwarf<Paged>> {
+        let Ok(sections) = Sections::of(file, SectionId::dwo_name) else { return Vec::new() };
+        let infos = file.sections.iter().rev().filter(|header| header.name == b".debug_info.dwo");
+        let load = |info: Section| {
+            let mut dwarf = sections.load(&self.pages);
+            dwarf.debug_info = self.pages.reader(Some(&info)).into();
+            dwarf.make_dwo(&self.dwarf);
+            dwarf
+        };
+        infos.filter_map(|header| file.contents(header).ok()).map(load).collect()
+    }
+
+    fn package(&self) -> Option<&DwarfPackage<Paged>> {
+        let load = || {
+            let sections = self.files.package.as_ref()?;
+            DwarfPackage::load(|id| gimli::Result::Ok(self.pages.reader(sections.get(id))), self.pages.reader(None))
+                .ok()
+        };
+        self.package.get_or_init(load).as_ref()
+    }
+}
+
+impl OpenUnit<'_> {
+    pub fn is_split(&self) -> bool {
+        self.split.is_some()
+    }
+
+    /// The unit that has the entries: the split one, if there is one.
+    pub fn entries(&self) -> (Place, &Rc<Unit<Paged>>) {
+        self.split.as_ref().map_or((Place::Main, &self.skeleton), |split| (Place::Split, &split.unit))
+    }
+
+    pub fn entries_ref(&self) -> UnitRef<'_, Paged> {
+        let (place, unit) = self.entries();
+        unit.unit_ref(self.dwarf(place))
+    }
+
+    pub fn dwarf(&self, place: Place) -> &Dwarf<Paged> {
+        let main = &self.session.dwarf;
+        match (place, &self.split, main.sup()) {
+            (Place::Split, Some(split), _) => &split.dwarf,
+            (Place::Supplement, _, Some(supplement)) => supplement,
+            _ => main,
+        }
+    }
+
+    /// The unit that holds the entry at `offset` in a `.debug_info`.
+    pub fn unit_containing(&self, place: Place, offset: DebugInfoOffset) -> Result<Rc<Unit<Paged>>> {
+        let files = self.session.files;
+        let start = match (place, &files.supplement) {
+            (Place::Split, _) => return Ok(self.entries().1.clone()),
+            (Place::Supplement, Some(supplement)) => supplement.unit_containing(offset.0)?,
+            (Place::Supplement, None) => {
+                return Err(Error::new("an entry refers to a supplementary file that is not named"));
+            }
+            (Place::Main, _) => files.main.unit_containing(offset.0)?,
+        };
+        let mut others = self.others.borrow_mut();
+        if let Some(unit) = others.get(&(place, start)) {
+            return Ok(unit.clone());
+        }
+        if others.len() == CACHED_UNITS {
+            others.clear();
+        }
+        let dwarf = self.dwarf(place);
+        let mut unit = dwarf.unit(dwarf.unit_header(DebugInfoOffset(start))?)?;
+        unit.line_program = None;
+        Ok(others.entry((place, start)).or_insert(Rc::new(unit)).clone())
+    }
+}
+
+fn path_of(string: &Paged) -> gimli::Result<PathBuf> {
+    Ok(OsStr::from_bytes(&string.to_slice()?).into())
+}

@@ -1,0 +1,106 @@
+//! Reads DWARF a unit at a time, on all cores, through a few cached pages per worker.
+//!
+//! [`DebugInfo::index`] skims every unit once, for the address ranges of its functions. Later, only the entries of
+//! sampled functions and the line tables of their units are read: see [`DebugInfo::source_map`].
+
+mod coverage;
+pub mod discriminator;
+mod files;
+mod inlines;
+mod lines;
+mod origin;
+mod skim;
+mod source_map;
+
+use std::path::{Path, PathBuf};
+
+use files::{Files, Session};
+use rayon::prelude::*;
+pub use source_map::{Detail, Run, SourceMap};
+
+use crate::address::CodeRange;
+use crate::binary::elf::ElfFile;
+use crate::binary::functions::NameHash;
+use crate::binary::layout::Layout;
+use crate::error::Result;
+
+/// A debugging information entry.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DieRef {
+    /// An index into [`DebugInfo::units`].
+    unit: u32,
+    offset: u32,
+}
+
+/// One address range of a `DW_TAG_subprogram`.
+pub struct Subprogram {
+    pub range: CodeRange,
+    pub die: DieRef,
+    /// Absent if the entry has no name, or if the range starts below the code, as that of discarded code does.
+    pub function: Option<NameHash>,
+}
+
+pub struct DebugInfo {
+    files: Files,
+    layout: Layout,
+    /// The offset of each unit in `.debug_info`.
+    units: Vec<usize>,
+    /// Which unit answers for which addresses; sorted and disjoint.
+    coverage: Vec<(CodeRange, u32)>,
+    /// In the order of the entries, those of split units last.
+    subprograms: Vec<Subprogram>,
+    /// Split units that could not be opened.
+    pub missing_dwo_files: Vec<PathBuf>,
+}
+
+impl DebugInfo {
+    pub fn index(
+        file: &ElfFile,
+        supplement: Option<&ElfFile>,
+        package: Option<&Path>,
+        binary_path: &Path,
+        layout: &Layout,
+    ) -> Result<Self> {
+        let files = Files::open(file, supplement, package, binary_path)?;
+        // Finding the next unit inflates the section that far, so one worker inflates while the others skim.
+        let mut skimmed = (files.unit_offsets().zip(0u32..).par_bridge())
+            .map_init(
+                || Session::new(&files),
+                |session, (offset, index)| {
+                    let offset = offset?;
+                    session.visit(offset, |unit| skim::unit(unit, index, layout)).map(|unit| (offset, unit))
+                },
+            )
+            .collect::<Result<Vec<_>>>()?;
+        skimmed.sort_unstable_by_key(|&(offset, _)| offset);
+
+        let units: Vec<usize> = skimmed.iter().map(|&(offset, _)| offset).collect();
+        let own_ranges = skimmed.iter_mut().map(|(_, unit)| std::mem::take(&mut unit.ranges)).collect();
+        let coverage = coverage::by_unit(&Session::new(&files), &units, own_ranges, layout);
+        let missing_dwo_files = skimmed.iter_mut().filter_map(|(_, unit)| unit.missing_dwo.take()).collect();
+        skimmed.sort_by_key(|(_, unit)| unit.is_split);
+        let subprograms = skimmed.into_iter().flat_map(|(_, unit)| unit.subprograms).collect();
+        Ok(Self { files, layout: layout.clone(), units, coverage, subprograms, missing_dwo_files })
+    }
+
+    pub fn subprograms(&self) -> &[Subprogram] {
+        &self.subprograms
+    }
+
+    /// Calls `found` with the name of each entry, from any thread.
+    pub fn read_names<T: Sync>(&self, dies: &mut [(DieRef, T)], found: impl Fn(&T, &[u8]) + Sync) -> Result<()> {
+        dies.sort_unstable_by_key(|&(die, _)| die);
+        let by_unit: Vec<_> = dies.chunk_by(|a, b| a.0.unit == b.0.unit).collect();
+        by_unit.into_par_iter().try_for_each_init(
+            || Session::new(&self.files),
+            |session, dies| {
+                session.visit(self.units[dies[0].0.unit as usize], |unit| {
+                    for (die, tag) in dies {
+                        found(tag, &origin::describe(unit, die.offset as usize)?.name.unwrap_or_default());
+                    }
+                    Ok(())
+                })
+            },
+        )
+    }
+}

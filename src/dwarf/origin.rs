@@ -1,0 +1,60 @@
+//! A function's name and first line, which may be stated by any entry that its own refers to.
+
+use gimli::{AttributeValue, Reader, UnitOffset};
+
+use super::files::{OpenUnit, Place};
+use crate::error::Result;
+
+/// Real chains have two or three entries. The bound ends the cycles of damaged files.
+const CHAIN_ENTRIES: usize = 32;
+
+#[derive(Default)]
+pub struct Description {
+    /// The linkage name if any entry on the chain has one, else the plain name.
+    pub name: Option<Vec<u8>>,
+    pub declared_line: u32,
+}
+
+/// Describes the function of the entry at `offset` in the open unit.
+pub fn describe(open: &OpenUnit, offset: usize) -> Result<Description> {
+    let (place, unit) = open.entries();
+    let mut pending = vec![(place, unit.clone(), UnitOffset(offset))];
+    let (mut linkage_name, mut plain_name, mut line) = (None, None, None);
+    for _ in 0..CHAIN_ENTRIES {
+        let Some((place, unit, offset)) = pending.pop() else { break };
+        let mut entries = unit.entries_raw(Some(offset))?;
+        for &spec in entries.read_abbreviation()?.map_or(&[][..], |abbreviation| abbreviation.attributes()) {
+            match spec.name() {
+                gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name if linkage_name.is_none() => {
+                    linkage_name = Some((place, unit.clone(), entries.read_attribute(spec)?.value()));
+                }
+                gimli::DW_AT_name if plain_name.is_none() => {
+                    plain_name = Some((place, unit.clone(), entries.read_attribute(spec)?.value()));
+                }
+                gimli::DW_AT_decl_line if line.is_none() => line = entries.read_attribute(spec)?.udata_value(),
+                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
+                    let (place, offset) = match entries.read_attribute(spec)?.value() {
+                        AttributeValue::UnitRef(offset) => {
+                            pending.push((place, unit.clone(), offset));
+                            continue;
+                        }
+                        AttributeValue::DebugInfoRef(offset) => (place, offset),
+                        AttributeValue::DebugInfoRefSup(offset) => (Place::Supplement, offset),
+                        _ => continue,
+                    };
+                    let other = open.unit_containing(place, offset)?;
+                    pending.extend(offset.to_unit_offset(&other.header).map(|offset| (place, other.clone(), offset)));
+                }
+                _ => entries.skip_attributes(&[spec])?,
+            }
+        }
+        if linkage_name.is_some() && line.is_some() {
+            break;
+        }
+    }
+    let name = match linkage_name.or(plain_name) {
+        Some((place, unit, value)) => open.dwarf(place).attr_string(&unit, value)?.to_slice()?.into_owned(),
+        None => Vec::new(),
+    };
+    Ok(Description { name: (!name.is_empty()).then_some(name), declared_line: line.unwrap_or(0) as u32 })
+}

@@ -1,0 +1,243 @@
+//! The inline stack of every wanted address, as sorted runs of addresses that share one.
+
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::files::{OpenUnit, Session};
+use super::inlines::Scopes;
+use super::lines::{self, Row};
+use super::{DebugInfo, DieRef, discriminator, origin};
+use crate::address::{CodeAddress, CodeRange, intersection, overlaps};
+use crate::error::Result;
+use crate::profile::inline_paths::{InlinePaths, PathId};
+use crate::profile::location::Location;
+use crate::profile::names::{NameId, Names};
+use crate::support::{lock, unshare};
+
+/// What a location is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// A line offset and a raw discriminator.
+    Lines,
+    /// The probe index of a call site. Line tables are not read, and the innermost location is zero.
+    ProbeIndexes,
+}
+
+/// Consecutive addresses with one inline stack.
+#[derive(Clone)]
+pub struct Run {
+    pub range: CodeRange,
+    pub path: PathId,
+    /// The location in the innermost function.
+    pub location: Location,
+}
+
+/// Sorted, disjoint runs. Addresses without debug info are in none.
+#[derive(Default)]
+pub struct SourceMap(Vec<Run>);
+
+impl SourceMap {
+    pub fn runs(&self) -> &[Run] {
+        &self.0
+    }
+
+    pub fn at(&self, address: CodeAddress) -> Option<&Run> {
+        self.0.get(self.index_of(address) as usize).filter(|run| run.range.start <= address)
+    }
+
+    /// The index of the first run that ends above `address`.
+    pub fn index_of(&self, address: CodeAddress) -> u32 {
+        self.0.partition_point(|run| run.range.end <= address) as u32
+    }
+
+    /// The same, given an index that is not past the answer, and is often close to it.
+    #[inline]
+    pub fn advance(&self, from: u32, address: CodeAddress) -> u32 {
+        let near = self.0[from as usize..].iter().take(8).position(|run| run.range.end > address);
+        near.map_or_else(|| self.index_of(address), |distance| from + distance as u32)
+    }
+
+    /// The runs that overlap `range`, each with the overlap.
+    pub fn within(&self, range: CodeRange) -> impl Iterator<Item = (CodeRange, &Run)> {
+        self.within_from(self.index_of(range.start), range)
+    }
+
+    /// The same, given the index of the range's start.
+    #[inline]
+    pub fn within_from(&self, index: u32, range: CodeRange) -> impl Iterator<Item = (CodeRange, &Run)> {
+        let overlaps = self.0[index as usize..].iter().map(move |run| (intersection(&run.range, &range), run));
+        overlaps.take_while(|(part, _)| !part.is_empty())
+    }
+}
+
+/// What all workers add to.
+struct Shared<'a> {
+    names: &'a mut Names,
+    paths: &'a mut InlinePaths,
+    runs: Vec<Run>,
+}
+
+/// The wanted addresses of one unit, and the functions that may hold them.
+#[derive(Default)]
+struct Task {
+    wanted: Vec<CodeRange>,
+    functions: Vec<(CodeRange, DieRef)>,
+}
+
+impl DebugInfo {
+    /// Symbolizes `wanted`, which is sorted and disjoint.
+    pub fn source_map(
+        &self,
+        wanted: &[CodeRange],
+        detail: Detail,
+        names: &mut Names,
+        paths: &mut InlinePaths,
+    ) -> Result<SourceMap> {
+        let mut tasks = HashMap::<u32, Task>::default();
+        for (range, unit) in &self.coverage {
+            overlaps(wanted, range.clone()).for_each(|part| tasks.entry(*unit).or_default().wanted.push(part));
+        }
+        for subprogram in &self.subprograms {
+            let Some(task) = tasks.get_mut(&subprogram.die.unit) else { continue };
+            if overlaps(&task.wanted, subprogram.range.clone()).next().is_some() {
+                task.functions.push((subprogram.range.clone(), subprogram.die));
+            }
+        }
+        let mut tasks: Vec<_> = tasks.into_iter().filter(|(_, task)| !task.functions.is_empty()).collect();
+        // The largest go first, so that none is left to run alone at the end.
+        tasks.sort_unstable_by_key(|(_, task)| std::cmp::Reverse(task.functions.len()));
+
+        let shared = Mutex::new(Shared { names, paths, runs: Vec::new() });
+        tasks.into_iter().par_bridge().try_for_each_init(
+            || Session::new(&self.files),
+            |session, (unit, task)| {
+                session.visit(self.units[unit as usize], |unit| self.map_unit(unit, task, detail, &shared))
+            },
+        )?;
+        let mut runs = unshare(shared).runs;
+        runs.sort_unstable_by_key(|run| run.range.start);
+        runs.shrink_to_fit();
+        Ok(SourceMap(runs))
+    }
+
+    fn map_unit(&self, unit: &OpenUnit, mut task: Task, detail: Detail, shared: &Mutex<Shared>) -> Result<()> {
+        let rows = match detail {
+            Detail::Lines => lines::rows(&unit.skeleton, &task.wanted, &self.layout)?,
+            Detail::ProbeIndexes => Vec::new(),
+        };
+        let mut mapper = Mapper { unit, detail, shared, functions: HashMap::default() };
+        let mut runs = Vec::new();
+        task.functions.sort_unstable_by_key(|(range, _)| range.start);
+        let mut rest = &task.functions[..];
+        while let Some((span, dies)) = take_overlapping(&mut rest) {
+            let mut scopes = Scopes::default();
+            dies.iter().try_for_each(|die| scopes.read(unit.entries_ref(), die.offset as usize, &self.layout))?;
+            let mut resolved = vec![None; scopes.scopes.len()];
+            for (piece, scope) in scopes.pieces() {
+                for part in overlaps(&task.wanted, intersection(&piece, &span)) {
+                    let frame = mapper.resolve(&scopes, &mut resolved, scope)?;
+                    frame.push_runs(part, &rows, &mut runs);
+                }
+            }
+            lock(shared).runs.append(&mut runs);
+        }
+        Ok(())
+    }
+}
+
+/// Takes the first function range and all that overlap it. Returns their span, and their entries in file order.
+fn take_overlapping(sorted: &mut &[(CodeRange, DieRef)]) -> Option<(CodeRange, Vec<DieRef>)> {
+    let (first, die) = sorted.split_off_first()?;
+    let (mut span, mut dies) = (first.clone(), vec![*die]);
+    while let Some((range, die)) = sorted.first().filter(|(range, _)| range.start < span.end) {
+        span.end = span.end.max(range.end);
+        dies.push(*die);
+        *sorted = &sorted[1..];
+    }
+    dies.sort_unstable();
+    dies.dedup();
+    Some((span, dies))
+}
+
+/// The inline stack of a scope.
+#[derive(Clone, Copy)]
+enum Frame {
+    /// The outermost function has no name, so there is no stack.
+    Nameless,
+    /// A scope further in has no name, so the stack ends at its call.
+    Fixed(PathId, Location),
+    /// The innermost location comes from the line table, relative to this line.
+    Open(PathId, u32),
+}
+
+impl Frame {
+    fn push_runs(self, range: CodeRange, rows: &[Row], runs: &mut Vec<Run>) {
+        let (path, declared_line) = match self {
+            Self::Nameless => return,
+            Self::Fixed(path, location) => return runs.push(Run { range, path, location }),
+            Self::Open(path, declared_line) => (path, declared_line),
+        };
+        let mut push = |range: CodeRange, line, discriminator| {
+            if !range.is_empty() {
+                runs.push(Run { range, path, location: Location::from_line(line, declared_line, discriminator) });
+            }
+        };
+        let mut position = range.start;
+        let first = rows.partition_point(|row| row.range.end <= range.start);
+        for row in rows[first..].iter().take_while(|row| row.range.start < range.end) {
+            let part = intersection(&row.range, &range);
+            push(position..part.start, 0, 0);
+            position = part.end;
+            push(part, row.line, row.discriminator);
+        }
+        push(position..range.end, 0, 0);
+    }
+}
+
+/// Turns scopes into interned inline stacks.
+struct Mapper<'a, 'b> {
+    unit: &'a OpenUnit<'a>,
+    detail: Detail,
+    shared: &'a Mutex<Shared<'b>>,
+    /// By unit offset: a function's name and first line.
+    functions: HashMap<usize, Option<(NameId, u32)>>,
+}
+
+impl Mapper<'_, '_> {
+    fn resolve(&mut self, scopes: &Scopes, resolved: &mut [Option<Frame>], index: u32) -> Result<Frame> {
+        if let Some(frame) = resolved[index as usize] {
+            return Ok(frame);
+        }
+        let scope = &scopes.scopes[index as usize];
+        let caller = match scope.parent.map(|parent| self.resolve(scopes, resolved, parent)).transpose()? {
+            None => None,
+            Some(Frame::Open(path, line)) if self.detail == Detail::Lines => {
+                Some((path, Location::from_line(scope.call_line, line, scope.call_discriminator)))
+            }
+            Some(Frame::Open(path, _)) => {
+                Some((path, Location::probe(discriminator::probe_index(scope.call_discriminator))))
+            }
+            Some(ended) => return Ok(ended),
+        };
+        let frame = match (self.function(scope.function)?, caller) {
+            (Some((name, line)), _) => Frame::Open(lock(self.shared).paths.intern(caller, name), line),
+            (None, Some((path, call))) => Frame::Fixed(path, call),
+            (None, None) => Frame::Nameless,
+        };
+        resolved[index as usize] = Some(frame);
+        Ok(frame)
+    }
+
+    fn function(&mut self, offset: usize) -> Result<Option<(NameId, u32)>> {
+        if let Some(&known) = self.functions.get(&offset) {
+            return Ok(known);
+        }
+        let description = origin::describe(self.unit, offset)?;
+        let line = if self.detail == Detail::Lines { description.declared_line } else { 0 };
+        let function = description.name.map(|name| (lock(self.shared).names.intern(&name), line));
+        self.functions.insert(offset, function);
+        Ok(function)
+    }
+}

@@ -1,0 +1,53 @@
+//! File mappings, allocator advice and resident-set figures: all the `unsafe` that memory needs.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{Mmap, MmapOptions};
+
+/// Maps exactly `len` bytes of a file. The kernel faults in whole folios, up to 2 MiB for one byte read, but never
+/// beyond the mapping; so small windows bound the resident set where one large mapping would not.
+pub fn map_window(file: &File, offset: u64, len: usize) -> io::Result<Mmap> {
+    // SAFETY: the mapping is read-only, lies within the file's checked length, and is parsed as untrusted bytes.
+    // As for any tool that maps its input, the file must not be truncated while profgen runs.
+    unsafe { MmapOptions::new().offset(offset).len(len).populate().map(file) }
+}
+
+/// Zeroed words that take no memory until they are written.
+pub fn untouched_words(len: usize) -> Box<[AtomicU64]> {
+    // SAFETY: all-zero bytes are a valid `AtomicU64`.
+    unsafe { Box::new_zeroed_slice(len).assume_init() }
+}
+
+/// Makes `free` return large blocks to the system at once. By default glibc raises this threshold as it sees large
+/// blocks freed, and then keeps them. It is process-wide, so only the command calls it.
+pub fn release_large_blocks_eagerly() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` only sets parameters of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        // Each arena reserves address space and keeps free blocks of its own, and workers seldom allocate.
+        libc::mallopt(libc::M_ARENA_MAX, 4);
+    }
+}
+
+/// Returns the allocator's free pages to the system.
+pub fn release_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` touches only free memory, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// The resident set of this process in bytes, now and at its peak, where the system tells.
+pub fn resident_bytes() -> Option<(u64, u64)> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let field = |name| -> Option<u64> {
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(kibibytes.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+    };
+    Some((field("VmRSS:")?, field("VmHWM:")?))
+}

@@ -1,0 +1,57 @@
+//! Numbers and lines in text that need not be UTF-8.
+
+use std::io::{BufRead, Read};
+
+use crate::error::{Error, Result};
+use crate::limits;
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+fn number(digits: &[u8], radix: u32) -> Option<u64> {
+    digits.first()?;
+    digits.iter().try_fold(0u64, |value, &digit| {
+        value.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())
+    })
+}
+
+pub fn decimal(digits: &[u8]) -> Option<u64> {
+    number(digits, 10)
+}
+
+/// A hexadecimal number, with or without `0x`.
+pub fn hex(digits: &[u8]) -> Option<u64> {
+    number(digits.strip_prefix(b"0x").unwrap_or(digits), 16)
+}
+
+/// Splits off the hexadecimal digits that `text` starts with.
+pub fn leading_hex(text: &[u8]) -> Option<(u64, &[u8])> {
+    let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
+    Some((number(digits, 16)?, rest))
+}
+
+pub fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+    text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+pub fn line_too_long() -> Error {
+    Error::new(format_args!("a line is longer than the limit of {} MiB", limits::TEXT_RECORD_BYTES >> 20))
+}
+
+/// Calls `visit` with each line that is not blank, without trailing white space. Errors gain the line's number.
+pub fn for_each_line(mut reader: impl BufRead, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let mut buffer = Vec::new();
+    for number in 1u64.. {
+        buffer.clear();
+        if reader.by_ref().take(limits::TEXT_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut buffer)? == 0 {
+            break;
+        }
+        let line = buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&buffer).trim_ascii_end();
+        let outcome = match buffer.len() {
+            len if len > limits::TEXT_RECORD_BYTES => Err(line_too_long()),
+            _ if line.is_empty() => Ok(()),
+            _ => visit(line),
+        };
+        outcome.map_err(|error| error.at(format_args!("line {number}")))?;
+    }
+    Ok(())
+}
