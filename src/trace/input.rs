@@ -1,0 +1,119 @@
+//! Opens an input, undoes its compression, and recognizes its format by content.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::ops::Range;
+use std::path::Path;
+
+use crate::binary::section::temporary_file_error;
+use crate::error::{Error, Result};
+
+pub type Stream = Box<dyn Read + Send>;
+
+pub enum Input {
+    /// Part of a plain file, which all workers can read at once.
+    File(File, Range<u64>),
+    Stream(Stream),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    PerfData,
+    /// What `perf record -o -` writes: no header sections, only records.
+    PerfPipe,
+}
+
+const STDIN: &str = "-";
+
+pub fn display_path(path: &Path) -> &Path {
+    if path == STDIN { Path::new("standard input") } else { path }
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<(Self, Format)> {
+        let (mut stream, plain) = open_stream(path)?;
+        let mut head = Vec::new();
+        stream.by_ref().take(16).read_to_end(&mut head)?;
+        let format = recognize(&head)?;
+        let input = match plain {
+            Some((file, len)) => Self::File(file, 0..len),
+            None => Self::Stream(Box::new(Cursor::new(head).chain(stream))),
+        };
+        Ok((input, format))
+    }
+
+    /// The input as a file and its length, and why it is incomplete if it is. A stream is copied to an unnamed
+    /// temporary file.
+    pub fn into_file(self) -> Result<(File, u64, Option<io::Error>)> {
+        let mut stream = match self {
+            Self::File(file, range) => return Ok((file, range.end, None)),
+            Self::Stream(stream) => BufReader::with_capacity(128 << 10, stream),
+        };
+        let mut file = tempfile::tempfile().map_err(temporary_file_error)?;
+        let cut = loop {
+            let len = match stream.fill_buf() {
+                Ok([]) => break None,
+                Ok(bytes) => io::Write::write(&mut file, bytes).map_err(temporary_file_error)?,
+                Err(error) => break Some(error),
+            };
+            stream.consume(len);
+        };
+        let len = file.stream_position()?;
+        Ok((file, len, cut))
+    }
+}
+
+/// A file, or standard input for `-`, with any gzip, zstd or xz compression undone.
+pub fn open_buffered(path: &Path) -> Result<impl BufRead + use<>> {
+    Ok(BufReader::with_capacity(64 << 10, open_stream(path)?.0))
+}
+
+/// Also returns the file itself, with its length, if it is a regular one and not compressed.
+fn open_stream(path: &Path) -> Result<(Stream, Option<(File, u64)>)> {
+    let (mut raw, mut plain): (Stream, _) = (Box::new(io::stdin()), None);
+    if path != STDIN {
+        let file = File::open(path).map_err(|error| Error::from(error).fix("check the path"))?;
+        let metadata = file.metadata()?;
+        if metadata.is_dir() {
+            return Err(Error::new("this is a directory, not a trace")
+                .fix("pass the files in it; for `perf record --threads`, pipe in the output of `perf script`"));
+        }
+        plain = metadata.is_file().then(|| file.try_clone()).transpose()?.map(|file| (file, metadata.len()));
+        raw = Box::new(file);
+    }
+    let mut head = Vec::new();
+    raw.by_ref().take(5).read_to_end(&mut head)?;
+    let compression = niffler::sniff(Box::new(&head[..])).map_or(niffler::Format::No, |(_, format)| format);
+    let raw = Cursor::new(head).chain(raw);
+    Ok(match compression {
+        niffler::Format::No => (Box::new(raw), plain),
+        niffler::Format::Gzip => (Box::new(flate2::read::MultiGzDecoder::new(raw)), None),
+        niffler::Format::Zstd => (Box::new(zstd::Decoder::new(raw)?), None),
+        niffler::Format::Lzma => (Box::new(liblzma::read::XzDecoder::new_multi_decoder(raw)), None),
+        niffler::Format::Bzip => {
+            return Err(
+                Error::new("the file is compressed with bzip2").fix("pipe it in: `bzcat FILE | profgen --perf - ...`")
+            );
+        }
+    })
+}
+
+fn recognize(head: &[u8]) -> Result<Format> {
+    let refuse = |problem: &str, fix: &str| Err(Error::new(problem).fix(fix));
+    match head {
+        [] => refuse("the trace is empty", "check that `perf record` or `perf script` succeeded"),
+        b"PERFILE2\x10\0\0\0\0\0\0\0" => Ok(Format::PerfPipe),
+        _ if head.starts_with(b"PERFILE2") => Ok(Format::PerfData),
+        _ if head.starts_with(b"2ELIFREP") => refuse("the trace is from a big-endian machine", "record on x86-64"),
+        [0x7f, b'E', b'L', b'F', ..] => refuse(
+            "this is an ELF binary, not a trace",
+            "--binary takes the program and --perf the trace; are they swapped?",
+        ),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            refuse("the text is in UTF-16", "convert it: `iconv -f utf-16 -t utf-8`")
+        }
+        [b'P', b'K', 3, 4, ..] => refuse("this is a zip archive", "unpack it, and pass the trace inside"),
+        _ => Ok(Format::Text),
+    }
+}

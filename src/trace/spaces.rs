@@ -1,0 +1,246 @@
+//! The address space of every process at one moment.
+//!
+//! The maps are persistent: a clone is a snapshot that costs a few reference counts, however many mappings and
+//! processes there are. So a worker can resolve an old chunk while the splitter goes on applying events.
+
+use std::ops::Range;
+
+use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+
+use super::event::{KERNEL_PID, Task, TaskEvent};
+use crate::address::RuntimeAddress;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u32);
+
+/// A binary of interest, placed in an address space.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Load {
+    /// From code address 0 to the end of the binary's code.
+    pub span: Range<RuntimeAddress>,
+    /// Which binary, and which set of its counters. Both mean something only to the [`super::Claims`].
+    pub binary: u32,
+    pub claim: u32,
+    /// The process that mapped it and the mapped file's path; absent while it is only assumed to be there.
+    pub mapped_by: Option<(u32, std::sync::Arc<[u8]>)>,
+}
+
+/// An event, with all that had to be looked up for it.
+#[derive(Clone)]
+pub enum Change {
+    Map(MapChange),
+    Task(TaskEvent),
+}
+
+#[derive(Clone)]
+pub struct MapChange {
+    pub task: Task,
+    pub span: Range<RuntimeAddress>,
+    /// Absent once too many mappings have been remembered.
+    pub file: Option<FileId>,
+    pub load: Option<Load>,
+    pub is_anonymous: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Space {
+    /// By start address: the end, and the file.
+    files: RedBlackTreeMapSync<RuntimeAddress, (RuntimeAddress, FileId)>,
+    loads: RedBlackTreeMapSync<RuntimeAddress, Load>,
+}
+
+/// Whether a load gives way to a mapping over it.
+type Yields<'a> = &'a dyn Fn(&Load) -> bool;
+
+impl Space {
+    #[inline]
+    pub fn file_at(&self, address: RuntimeAddress) -> Option<FileId> {
+        let (_, &(end, file)) = at_or_below(&self.files, address)?;
+        (address < end).then_some(file)
+    }
+
+    /// Calls `visit` once for each load that holds any of `addresses`, and perhaps for others.
+    #[inline]
+    pub fn for_each_load(&self, addresses: impl Iterator<Item = RuntimeAddress>, mut visit: impl FnMut(&Load)) {
+        match self.loads.size() {
+            0 | 1 => self.loads.first().into_iter().for_each(|(_, load)| visit(load)),
+            2..=8 => self.loads.values().for_each(visit),
+            _ => {
+                let mut seen: Vec<&Load> = Vec::new();
+                for address in addresses {
+                    if !seen.iter().any(|load| load.span.contains(&address)) {
+                        let below = at_or_below(&self.loads, address).map(|(_, load)| load);
+                        seen.extend(below.filter(|load| load.span.contains(&address)));
+                    }
+                }
+                seen.into_iter().for_each(visit);
+            }
+        }
+    }
+
+    /// Returns whether the mapping met a load that another process has at other addresses.
+    fn map(&mut self, change: &MapChange, assumed: &[Load], yields: Yields) -> bool {
+        let span = change.load.as_ref().map_or(&change.span, |load| &load.span);
+        let below = self.loads.range(..span.end).rev().map(|(_, load)| load);
+        let covered: Vec<Load> = below.take_while(|load| load.span.end > span.start).cloned().collect();
+        if change.is_anonymous && change.load.is_none() && !covered.is_empty() {
+            return false;
+        }
+        let mut is_contested = false;
+        for old in covered {
+            let is_same = change.load.as_ref().is_some_and(|new| (new.claim, &new.span) == (old.claim, &old.span));
+            is_contested |= !is_same && !yields(&old);
+            if change.load.is_some() || yields(&old) {
+                self.loads.remove_mut(&old.span.start);
+            }
+        }
+        if let Some(load) = &change.load {
+            for guess in assumed.iter().filter(|guess| guess.binary == load.binary) {
+                if self.loads.get(&guess.span.start) == Some(guess) {
+                    self.loads.remove_mut(&guess.span.start);
+                }
+            }
+            self.loads.insert_mut(load.span.start, load.clone());
+        }
+        self.unmap_files(&change.span);
+        if let Some(file) = change.file {
+            self.files.insert_mut(change.span.start, (change.span.end, file));
+        }
+        is_contested
+    }
+
+    fn unmap_files(&mut self, span: &Range<RuntimeAddress>) {
+        let below = self.files.range(..span.end).rev().map(|(&start, &(end, file))| (start, end, file));
+        for (start, end, file) in below.take_while(|&(_, end, _)| end > span.start).collect::<Vec<_>>() {
+            self.files.remove_mut(&start);
+            if start < span.start {
+                self.files.insert_mut(start, (span.start, file));
+            }
+            if span.end < end {
+                self.files.insert_mut(span.end, (end, file));
+            }
+        }
+    }
+}
+
+#[inline]
+fn at_or_below<V>(
+    map: &RedBlackTreeMapSync<RuntimeAddress, V>,
+    address: RuntimeAddress,
+) -> Option<(&RuntimeAddress, &V)> {
+    // The executable is usually the lowest mapping, and the kernel's space is usually empty; a range query allocates.
+    map.first().filter(|&(&lowest, _)| lowest <= address)?;
+    map.range(..=address).next_back()
+}
+
+#[derive(Clone)]
+pub struct Spaces {
+    processes: HashTrieMapSync<u32, Space>,
+    /// The process of each thread but the first.
+    threads: HashTrieMapSync<u32, u32>,
+    /// All processes laid over each other, for samples that do not say which one they are from.
+    merged: Option<Space>,
+    kernel: Space,
+    /// What a process starts with.
+    blank: Space,
+    assumed: std::sync::Arc<[Load]>,
+    /// Keeps other processes out of `merged`.
+    only_pid: Option<u32>,
+}
+
+impl Spaces {
+    pub fn new(assumed: Vec<Load>, keep_merged: bool, only_pid: Option<u32>) -> Self {
+        let (mut blank, mut kernel) = (Space::default(), Space::default());
+        for load in &assumed {
+            let space = if load.span.start.0 >> 63 == 1 { &mut kernel } else { &mut blank };
+            space.loads.insert_mut(load.span.start, load.clone());
+        }
+        Self {
+            processes: HashTrieMapSync::default(),
+            threads: HashTrieMapSync::default(),
+            merged: keep_merged.then(|| blank.clone()),
+            kernel,
+            blank,
+            assumed: assumed.into(),
+            only_pid,
+        }
+    }
+
+    /// The process that a pid or a thread id stands for, if any event has mentioned it.
+    pub fn process_of(&self, id: u32) -> Option<u32> {
+        self.threads.get(&id).copied().or_else(|| self.processes.contains_key(&id).then_some(id))
+    }
+
+    /// The spaces of a process and of the kernel.
+    #[inline]
+    pub fn of(&self, pid: Option<u32>) -> [&Space; 2] {
+        let own = pid.and_then(|pid| self.processes.get(&pid));
+        [own.or(self.merged.as_ref()).unwrap_or(&self.blank), &self.kernel]
+    }
+
+    /// Returns whether the change made the merged space ambiguous.
+    pub fn apply(&mut self, change: &Change) -> bool {
+        match *change {
+            Change::Map(ref change) => return self.map(change),
+            Change::Task(TaskEvent::Seen(task)) => self.note_thread(task),
+            Change::Task(TaskEvent::Exec(task)) => self.start_process(task, Some(self.blank.clone())),
+            Change::Task(TaskEvent::Fork { child, parent_pid }) if child.pid == parent_pid => self.note_thread(child),
+            Change::Task(TaskEvent::Fork { child, parent_pid }) => {
+                self.start_process(child, self.processes.get(&parent_pid).cloned());
+            }
+        }
+        false
+    }
+
+    fn map(&mut self, change: &MapChange) -> bool {
+        let pid = change.task.pid;
+        if pid == KERNEL_PID || change.span.start.0 >> 63 == 1 {
+            self.kernel.map(change, &self.assumed, &|_| true);
+            return false;
+        }
+        self.note_thread(change.task);
+        if !self.processes.contains_key(&pid) {
+            // Without task events, a forked child that maps a library still has its parent's mappings.
+            let inherited = self.merged.as_ref().filter(|_| change.load.is_none()).unwrap_or(&self.blank);
+            self.processes.insert_mut(pid, Space { files: Default::default(), loads: inherited.loads.clone() });
+        }
+        if let Some(space) = self.processes.get_mut(&pid) {
+            space.map(change, &self.assumed, &|_| true);
+        }
+        let is_own = |load: &Load| load.mapped_by.as_ref().is_none_or(|&(owner, _)| owner == pid);
+        let merged = self.merged.as_mut().filter(|_| self.only_pid.is_none_or(|only| only == pid));
+        merged.is_some_and(|merged| merged.map(change, &self.assumed, &is_own))
+    }
+
+    fn start_process(&mut self, task: Task, space: Option<Space>) {
+        self.note_thread(task);
+        match space {
+            Some(space) => self.processes.insert_mut(task.pid, space),
+            None => _ = self.processes.remove_mut(&task.pid),
+        }
+    }
+
+    /// Only text can name a thread without its process.
+    fn note_thread(&mut self, task: Task) {
+        if task.tid == task.pid {
+            self.threads.remove_mut(&task.tid);
+        } else if self.merged.is_some() {
+            self.threads.insert_mut(task.tid, task.pid);
+        }
+    }
+}
+
+/// The successive states of the address spaces over one or more chunks.
+pub struct History {
+    /// Each state holds before its moment, which is a timestamp or a position in the chunk.
+    pub earlier: Vec<(u64, Spaces)>,
+    pub last: Spaces,
+}
+
+impl History {
+    #[inline]
+    pub fn at(&self, moment: u64) -> &Spaces {
+        let index = self.earlier.partition_point(|&(until, _)| until <= moment);
+        self.earlier.get(index).map_or(&self.last, |(_, spaces)| spaces)
+    }
+}

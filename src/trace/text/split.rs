@@ -1,0 +1,126 @@
+//! Cuts text after whole samples, and follows its event lines.
+
+use std::collections::VecDeque;
+use std::io;
+
+use memchr::memmem;
+
+use super::{entries, events};
+use crate::error::Result;
+use crate::limits;
+use crate::support::text::line_too_long;
+use crate::trace::Claims;
+use crate::trace::census::Place;
+use crate::trace::pump::{Block, Pool, Splitter};
+use crate::trace::spaces::History;
+use crate::trace::tracker::Tracker;
+
+pub struct Chunk {
+    pub block: Block,
+    pub first_line: u64,
+    /// By position in the block.
+    pub history: History,
+}
+
+pub struct TextSplitter<'a, C> {
+    pub tracker: Tracker<'a, C>,
+    event_marker: memmem::Finder<'static>,
+    /// The start of a sample whose end is in a later block.
+    carry: Vec<u8>,
+    next_line: u64,
+    ready: VecDeque<Chunk>,
+}
+
+impl<'a, C: Claims> TextSplitter<'a, C> {
+    pub fn new(tracker: Tracker<'a, C>) -> Self {
+        let event_marker = memmem::Finder::new(events::MARKER);
+        Self { tracker, event_marker, carry: Vec::new(), next_line: 1, ready: VecDeque::new() }
+    }
+
+    fn emit(&mut self, block: Block) {
+        let (bytes, first_line) = (block.bytes(), self.next_line);
+        let mut earlier = Vec::new();
+        // The end of the last event line, which is where `next_line` has been counted to.
+        let mut position = 0;
+        while let Some(marker) = self.event_marker.find(&bytes[position..]).map(|offset| position + offset) {
+            let start = memchr::memrchr(b'\n', &bytes[..marker]).map_or(0, |newline| newline + 1);
+            let end = memchr::memchr(b'\n', &bytes[marker..]).map_or(bytes.len(), |len| marker + len + 1);
+            if start > position {
+                earlier.push((start as u64, self.tracker.spaces.clone()));
+                self.next_line += count_lines(&bytes[position..start]);
+            }
+            match events::parse(&bytes[marker..end]) {
+                Ok(event) => {
+                    if let Some(change) = event.and_then(|event| self.tracker.change(event)) {
+                        self.tracker.recording.has_overlapping_processes |= self.tracker.spaces.apply(&change);
+                    }
+                }
+                Err(events::Malformed) => self.tracker.recording.census.unrecognized.note(Place::Line(self.next_line)),
+            }
+            self.next_line += 1;
+            position = end;
+        }
+        self.next_line += count_lines(&bytes[position..]);
+        self.ready.push_back(Chunk {
+            block,
+            first_line,
+            history: History { earlier, last: self.tracker.spaces.clone() },
+        });
+    }
+}
+
+impl<C: Claims> Splitter for TextSplitter<'_, C> {
+    type Chunk = Chunk;
+
+    fn push(&mut self, mut block: Block) -> Result<()> {
+        block.prepend(&mut self.carry);
+        let bytes = block.bytes();
+        let whole_lines = memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
+        if bytes.len() - whole_lines > limits::TEXT_RECORD_BYTES {
+            let line = Place::Line(self.next_line + count_lines(bytes));
+            return Err(line_too_long().at(line).fix("pass perf.data, or the text that `perf script` prints"));
+        }
+        // Text without branches has no such end, and is cut anywhere rather than held.
+        let fallback = if whole_lines > limits::TEXT_RECORD_BYTES { whole_lines } else { 0 };
+        let end = end_of_last_record(&bytes[..whole_lines]).unwrap_or(fallback);
+        block.carry_over(end, &mut self.carry);
+        if end != 0 {
+            self.emit(block);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, cut: Option<io::Error>) -> Result<()> {
+        if let Some(error) = cut {
+            // The last line may look whole and not be.
+            self.carry.clear();
+            self.tracker.recording.cut = Some(format!("{}: {error}", Place::Line(self.next_line)));
+        }
+        let mut block = Pool::default().block(0);
+        block.prepend(&mut self.carry);
+        self.emit(block);
+        Ok(())
+    }
+
+    fn pop(&mut self) -> Result<Option<Chunk>> {
+        Ok(self.ready.pop_front())
+    }
+}
+
+pub fn count_lines(bytes: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', bytes).count() as u64
+}
+
+/// The end of the last line after which the parser holds no state.
+fn end_of_last_record(lines: &[u8]) -> Option<usize> {
+    let mut end = lines.len();
+    while end != 0 {
+        let start = memchr::memrchr(b'\n', &lines[..end - 1]).map_or(0, |newline| newline + 1);
+        let line = lines[start..end].trim_ascii_end();
+        if line.is_empty() || line[0] != b'\t' && (entries::find(line).is_some() || events::is_event(line)) {
+            return Some(end);
+        }
+        end = start;
+    }
+    None
+}
