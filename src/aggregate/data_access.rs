@@ -1,0 +1,115 @@
+//! Counts loads from virtual tables, in the `perf report -D` dump of a memory-access recording.
+
+use std::ops::Range;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+
+use super::matching::{code_start, names_of};
+use crate::address::{CodeAddress, ElfAddress, FileOffset, RuntimeAddress};
+use crate::binary::Binary;
+use crate::binary::symbols::Home;
+use crate::error::{InFile, Result};
+use crate::support::text::{decimal, for_each_line, hex, words};
+use crate::trace::event::{Event, Mapping};
+use crate::trace::input::open_buffered;
+use crate::trace::text::events;
+
+/// How often an instruction loaded from the table with a name.
+pub struct VtableLoads {
+    pub instruction: CodeAddress,
+    pub vtable: Vec<u8>,
+    pub count: u64,
+}
+
+/// The binary's mappings in one process.
+#[derive(Default)]
+struct Process {
+    code_start: Option<RuntimeAddress>,
+    data: Vec<(Range<u64>, FileOffset)>,
+}
+
+/// `code_start` is where the main trace had the binary, for a dump that lacks the mapping of its code.
+pub fn read(
+    path: &Path,
+    binary: &Binary,
+    code_start: RuntimeAddress,
+    only_pid: Option<u32>,
+) -> Result<Vec<VtableLoads>> {
+    let (vtables, names) = (vtables(binary)?, names_of(binary));
+    let (mut processes, mut last_mapper) = (HashMap::<u32, Process>::default(), 0);
+    let mut counts = HashMap::<(CodeAddress, usize), u64>::default();
+    let visit = |line: &[u8]| {
+        let Some(event) = line.find(events::MARKER).map(|start| &line[start..]) else { return Ok(()) };
+        if let Ok(Some(Event::Map(mapping))) = events::parse(event) {
+            if names.iter().any(|name| name == mapping.file_name()) {
+                last_mapper = mapping.task.pid;
+                processes.entry(last_mapper).or_default().map(binary, &mapping);
+            }
+        } else if let Some((pid, ip, data)) = sample(event).filter(|&(pid, ..)| only_pid.is_none_or(|only| only == pid))
+        {
+            // A forked child has no mappings of its own.
+            let Some(process) = processes.get(&pid).or(processes.get(&last_mapper)) else { return Ok(()) };
+            let instruction =
+                u32::try_from(ip.wrapping_sub(process.code_start.unwrap_or(code_start).0)).ok().map(CodeAddress);
+            let vtable = process.elf_address(binary, data).and_then(|address| {
+                let index = vtables.partition_point(|(range, _)| range.start <= address).checked_sub(1)?;
+                vtables[index].0.contains(&address).then_some(index)
+            });
+            if let Some(key) = instruction.filter(|&address| address < binary.code.end()).zip(vtable) {
+                *counts.entry(key).or_default() += 1;
+            }
+        }
+        Ok(())
+    };
+    open_buffered(path).and_then(|reader| for_each_line(reader, visit)).in_file(path)?;
+    let loads = |((instruction, index), count): ((_, usize), _)| VtableLoads {
+        instruction,
+        vtable: vtables[index].1.clone(),
+        count,
+    };
+    Ok(counts.into_iter().map(loads).collect())
+}
+
+impl Process {
+    fn map(&mut self, binary: &Binary, mapping: &Mapping) {
+        if mapping.is_executable {
+            self.code_start = code_start(binary, mapping).or(self.code_start);
+        } else {
+            self.data.push((mapping.start.0..mapping.start.0.saturating_add(mapping.size), mapping.offset));
+        }
+    }
+
+    fn elf_address(&self, binary: &Binary, address: u64) -> Option<ElfAddress> {
+        let (span, offset) = self.data.iter().rev().find(|(span, _)| span.contains(&address))?;
+        binary.layout.data_address(FileOffset(offset.0.wrapping_add(address - span.start)))
+    }
+}
+
+/// `PERF_RECORD_SAMPLE(IP, 0x4002): PID/TID: 0xIP period: N addr: 0xDATA`
+fn sample(line: &[u8]) -> Option<(u32, u64, u64)> {
+    let (_, fields) = line.strip_prefix(b"PERF_RECORD_SAMPLE(")?.split_once_str("):")?;
+    match words(fields).collect::<Vec<_>>()[..] {
+        [ids, ip, b"period:", _, b"addr:", data] => {
+            Some((decimal(ids.split_once_str("/")?.0)?.try_into().ok()?, hex(ip)?, hex(data)?))
+        }
+        _ => None,
+    }
+}
+
+/// The extent and name of each virtual table, sorted.
+fn vtables(binary: &Binary) -> Result<Vec<(Range<ElfAddress>, Vec<u8>)>> {
+    let (names, mut vtables) = (binary.symbols.names(), Vec::new());
+    binary.symbols.for_each(|symbol| {
+        if symbol.home == Home::Data {
+            let name = Some(names.get(symbol.name)?).filter(|name| name.starts_with(b"_ZTV"));
+            vtables.extend(
+                name.map(|name| (symbol.address..ElfAddress(symbol.address.0.saturating_add(symbol.size)), name)),
+            );
+        }
+        Ok(())
+    })?;
+    vtables.sort_by_key(|(range, _)| range.start);
+    Ok(vtables)
+}

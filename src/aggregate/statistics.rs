@@ -1,0 +1,50 @@
+//! What became of the samples that touched one binary.
+
+use crate::address::CodeAddress;
+use crate::support::add;
+use crate::trace::census::Examples;
+
+#[derive(Default)]
+pub struct Statistics {
+    /// Samples taken while the program was in the binary.
+    pub located: u64,
+    /// Samples that were counted, with and without a call stack.
+    pub with_stack: u64,
+    pub without_stack: u64,
+    /// Samples that were dropped because their stack may lack a frame.
+    pub in_prologue: u64,
+    /// Samples whose frames were taken for file offsets on a guess.
+    pub guessed_offsets: u64,
+    pub truncated_stacks: u64,
+    pub bad_returns: Examples<CodeAddress>,
+    /// Branch entries that leave from a branch instruction; and those that do not, or that split an instruction.
+    pub fitting: u64,
+    pub misfits: Examples<CodeAddress>,
+    /// Runs that go backwards, or through a call, jump or return.
+    pub impossible_runs: Examples<(CodeAddress, CodeAddress)>,
+    /// Calls that had not returned when the sample was taken, and how many of them its stack lacks.
+    pub open_calls: u64,
+    pub open_calls_missing: u64,
+}
+
+impl Statistics {
+    pub fn merge(&mut self, other: Self) {
+        add(&mut self.located, other.located);
+        add(&mut self.with_stack, other.with_stack);
+        add(&mut self.without_stack, other.without_stack);
+        add(&mut self.in_prologue, other.in_prologue);
+        add(&mut self.guessed_offsets, other.guessed_offsets);
+        add(&mut self.truncated_stacks, other.truncated_stacks);
+        self.bad_returns.merge(other.bad_returns);
+        self.fitting += other.fitting;
+        self.misfits.merge(other.misfits);
+        self.impossible_runs.merge(other.impossible_runs);
+        self.open_calls += other.open_calls;
+        self.open_calls_missing += other.open_calls_missing;
+    }
+
+    /// The share of the branch entries in the binary that do not fit its code.
+    pub fn misfit_share(&self) -> f64 {
+        self.misfits.count as f64 / (self.fitting + self.misfits.count).max(1) as f64
+    }
+}

@@ -1,0 +1,56 @@
+//! The contexts of an unsymbolized probe-based profile, whose frames are the addresses of calls.
+
+use foldhash::HashMap;
+
+use super::recursion::ContextLimits;
+use super::tally::{Contexts, Correlation};
+use crate::address::CodeAddress;
+use crate::aggregate::counters::Step;
+use crate::aggregate::stacks::StackId;
+use crate::format::unsymbolized::{Base, Item};
+use crate::profile::location::Location;
+use crate::profile::names::NameId;
+use crate::profile::tree::{NodeId, Tree};
+
+pub struct AddressContexts {
+    base: Base,
+    limits: ContextLimits,
+    /// Each call as a function whose name is its address, and as a frame.
+    calls: HashMap<u32, (NameId, u32)>,
+    node: NodeId,
+}
+
+impl AddressContexts {
+    pub fn new(base: Base, limits: ContextLimits) -> Self {
+        Self { base, limits: limits.for_addresses(), calls: HashMap::default(), node: Tree::ROOT }
+    }
+}
+
+impl Correlation for AddressContexts {
+    type Item = Item<CodeAddress>;
+    type Leaf = ();
+
+    fn expand(&mut self, step: Step, _: bool, mut emit: impl FnMut((), Self::Item)) {
+        step.range().into_iter().for_each(|(start, last)| emit((), Item::Range(start, last)));
+        step.branch().into_iter().for_each(|(source, target)| emit((), Item::Branch(source, target)));
+    }
+
+    fn enter(&mut self, _: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
+        self.limits.apply(stack);
+        let mut innermost = None;
+        for call in stack.iter_mut() {
+            let (name, frame) = *self.calls.entry(*call).or_insert_with(|| {
+                let name =
+                    contexts.tree.names.intern(format!("{:#x}", self.base.offset(CodeAddress(*call))).as_bytes());
+                (name, contexts.frame_id((name, Location::default())))
+            });
+            (innermost, *call) = (Some(name), frame);
+        }
+        stack.pop();
+        self.node = innermost.map_or(Tree::ROOT, |innermost| contexts.node(&[stack], innermost));
+    }
+
+    fn node(&mut self, (): (), _: &mut Contexts) -> NodeId {
+        self.node
+    }
+}

@@ -1,0 +1,192 @@
+//! Context-sensitive profiles keyed by lines.
+
+use super::finish::{Credit, Finisher, Own};
+use super::tally::{Contexts, Correlation, FrameLists};
+use crate::address::CodeAddress;
+use crate::aggregate::counters::Step;
+use crate::aggregate::stacks::StackId;
+use crate::binary::Binary;
+use crate::dwarf::Run;
+use crate::dwarf::discriminator::Discriminators;
+use crate::format::unsymbolized::Item;
+use crate::options::GenerateOptions;
+use crate::profile::inline_paths::{Frame, PathId};
+use crate::profile::names::NameId;
+use crate::profile::samples::{Counted, Samples};
+use crate::profile::tree::{NodeId, Tree};
+use crate::support::add;
+use crate::symbolize::Symbols;
+use crate::symbolize::spans::{self, Edge};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LineItem {
+    pub counted: Item<CodeAddress>,
+    /// Whether it lies in an inlinee of the profiled binary.
+    is_inlined: bool,
+    /// The index of the first run that it may overlap.
+    first_run: u32,
+}
+
+pub struct LineContexts<'a> {
+    binary: &'a Binary,
+    symbols: &'a Symbols,
+    discriminators: Discriminators,
+    options: &'a GenerateOptions,
+    /// The frames that unsymbolized profiles gave by name.
+    named_frames: Vec<Frame>,
+    calls: FrameLists<CodeAddress>,
+    inliners: FrameLists<PathId>,
+    callers: Vec<u32>,
+    /// The node of all items under the current stack, whatever their own inline stacks.
+    fixed_node: Option<NodeId>,
+    edges: Vec<Edge>,
+}
+
+impl<'a> LineContexts<'a> {
+    pub fn new(
+        binary: &'a Binary,
+        symbols: &'a Symbols,
+        options: &'a GenerateOptions,
+        named_frames: Vec<Frame>,
+    ) -> Self {
+        Self {
+            binary,
+            symbols,
+            discriminators: super::discriminators(binary, options),
+            options,
+            named_frames,
+            calls: FrameLists::new(),
+            inliners: FrameLists::new(),
+            callers: Vec::new(),
+            fixed_node: None,
+            edges: Vec::new(),
+        }
+    }
+
+    fn item(&self, counted: Item<CodeAddress>, path: Option<PathId>) -> LineItem {
+        let (Item::Range(start, _) | Item::Branch(start, _)) = counted;
+        let is_inlined = path.is_some_and(|path| self.symbols.paths.caller(path).is_some());
+        LineItem { counted, is_inlined, first_run: self.symbols.source_map.index_of(start) }
+    }
+}
+
+impl Correlation for LineContexts<'_> {
+    type Item = LineItem;
+    /// Absent without debug info.
+    type Leaf = Option<PathId>;
+
+    /// Cuts the range wherever the chain of inlined calls changes. Only the calls are compared, not the innermost
+    /// function, so two functions inlined at one location share a piece.
+    fn expand(&mut self, step: Step, is_named: bool, mut emit: impl FnMut(Self::Leaf, LineItem)) {
+        let Symbols { source_map, paths, .. } = self.symbols;
+        let path_at = |address| source_map.at(address).filter(|_| !is_named).map(|run| run.path);
+        if let Some((source, target)) = step.branch() {
+            emit(path_at(source), self.item(Item::Branch(source, target), path_at(source)));
+        }
+        let Some((start, last)) = step.range() else { return };
+        let (mut piece, mut path) = ((start, if is_named { last } else { start }), path_at(start));
+        for instruction in self.binary.code.instructions(piece.1.next()..last.next()) {
+            let next_path = path_at(instruction);
+            if path.zip(next_path).is_none_or(|(path, next)| paths.caller(path) != paths.caller(next)) {
+                emit(path, self.item(Item::Range(piece.0, piece.1), path));
+                (piece.0, path) = (instruction, next_path);
+            }
+            piece.1 = instruction;
+        }
+        emit(path, self.item(Item::Range(piece.0, piece.1), path));
+    }
+
+    fn enter(&mut self, root: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
+        self.callers.clear();
+        self.fixed_node = None;
+        if root == StackId::NAMED {
+            let mut frames = stack.iter().map(|&index| self.named_frames[index as usize]);
+            self.fixed_node = Some(
+                frames.next_back().map_or(Tree::ROOT, |(leaf, _)| contexts.tree.context(Tree::ROOT, frames, leaf)),
+            );
+            return;
+        }
+        let (Symbols { source_map, paths, .. }, discriminators) = (self.symbols, self.discriminators);
+        for call in stack.iter().copied().map(CodeAddress) {
+            let (frames, lacks_debug_info) = self.calls.get(call, contexts, || {
+                let frames =
+                    |run: &Run| [(paths.name(run.path), run.location)].into_iter().chain(paths.callers(run.path));
+                let frames = source_map.at(call).into_iter().flat_map(frames);
+                let frames: Vec<Frame> = frames.map(|(name, raw)| (name, discriminators.base_location(raw))).collect();
+                (frames, source_map.at(call).is_none())
+            });
+            if lacks_debug_info {
+                // llvm-profgen gives up the whole context, and with it the samples. What lies inside is still good.
+                self.fixed_node = self.options.llvm_compat.then_some(Tree::ROOT);
+                self.callers.clear();
+            }
+            self.callers.extend_from_slice(frames);
+        }
+    }
+
+    #[inline]
+    fn node(&mut self, leaf: Option<PathId>, contexts: &mut Contexts) -> NodeId {
+        let (None, Some(path)) = (self.fixed_node, leaf) else { return self.fixed_node.unwrap_or(Tree::ROOT) };
+        let (paths, discriminators) = (&self.symbols.paths, self.discriminators);
+        let list =
+            || (paths.callers(path).map(|(name, raw)| (name, discriminators.base_location(raw))).collect(), false);
+        let (inliners, _) = self.inliners.get(path, contexts, list);
+        contexts.node(&[&self.callers, inliners], paths.name(path))
+    }
+}
+
+impl Finisher for LineContexts<'_> {
+    fn read_tally(&mut self, items: impl Iterator<Item = (LineItem, u64)> + Clone, own: &mut Own) {
+        let (Symbols { source_map, callees, .. }, code, discriminators) =
+            (self.symbols, &self.binary.code, self.discriminators);
+        let samples = &mut own.samples;
+        let (mut weights, mut first_run) = ([0, 0], u32::MAX);
+        for (item, count) in items.clone() {
+            add(&mut weights[usize::from(item.is_inlined)], count);
+            match item.counted {
+                Item::Range(..) => first_run = first_run.min(item.first_run),
+                Item::Branch(source, target) => {
+                    let Some(&callee) = callees.get(&target) else { continue };
+                    let call =
+                        source_map.within_from(item.first_run, source..CodeAddress(source.0.saturating_add(1))).next();
+                    let call = call.map(|(_, run)| run.location);
+                    // The head count goes by the raw discriminator and all else by the base one, as in llvm-profgen.
+                    own.heads.push(((callee, call.unwrap_or_default()), count));
+                    call.into_iter().for_each(|call| {
+                        samples.push(discriminators.base_location(call), Counted::Calls(callee), count)
+                    });
+                }
+            }
+        }
+        // The same context can be reached both inlined and not. The greater weight decides.
+        own.was_inlined = weights[1] > weights[0];
+
+        let ranges = items.filter_map(|(item, count)| match item.counted {
+            Item::Range(start, last) if count != 0 => Some((start..last.next(), count)),
+            _ => None,
+        });
+        spans::sweep(ranges, &mut self.edges, |span| {
+            first_run = source_map.advance(first_run, span.range.start);
+            for (part, run) in source_map.within_from(first_run, span.range) {
+                let instructions = code.count_instructions(part);
+                if instructions != 0 {
+                    let count =
+                        span.count.saturating_mul(discriminators.duplication_factor(run.location.discriminator));
+                    samples.push(discriminators.base_location(run.location), Counted::Executions, count);
+                    add(&mut samples.total, span.count.saturating_mul(instructions));
+                }
+            }
+        });
+        samples.settle_lines();
+    }
+
+    /// A callee that no branch entered was inlined, or was entered before the recorded branches began.
+    fn complete(&self, _: NameId, _: Credit, samples: &mut Samples) -> Credit {
+        let credit = (samples.head == 0).then(|| samples.entry_estimate().max(samples.entries.is_empty().into()));
+        if self.options.update_total_samples {
+            samples.total = samples.body_sum();
+        }
+        samples.raise_to_call_sums();
+        credit
+    }
+}

@@ -1,0 +1,95 @@
+//! Function names, each stored once.
+
+use md5::{Digest, Md5};
+use rayon::prelude::*;
+
+use super::location::Location;
+use crate::support::intern::BytesInterner;
+
+/// Ids are handed out as workers meet the names, so their order must never decide anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NameId(pub u32);
+
+/// How LLVM identifies a function: the first half of the MD5 of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Guid(pub u64);
+
+impl Guid {
+    pub fn of(name: &[u8]) -> Self {
+        let digest: [u8; 16] = Md5::digest(name).into();
+        Self(u128::from_le_bytes(digest) as u64)
+    }
+
+    /// The key by which llvm-profgen orders the callees of a context. It decides ties in the pre-inliner.
+    pub fn order_at(self, call: Location) -> u64 {
+        let location = u64::from(call.discriminator) << 32 | u64::from(call.line);
+        self.0.wrapping_add(location.wrapping_mul(33))
+    }
+}
+
+#[derive(Default)]
+pub struct Names {
+    text: BytesInterner,
+    guids: Vec<Guid>,
+    /// Whether the names are lost, as in a profile written with `--use-md5`. Each is then its GUID in decimal.
+    pub are_hashes: bool,
+}
+
+impl Names {
+    pub fn intern(&mut self, name: &[u8]) -> NameId {
+        self.intern_with(name, || Guid::of(name))
+    }
+
+    pub fn intern_guid(&mut self, guid: Guid) -> NameId {
+        self.intern_with(guid.0.to_string().as_bytes(), || guid)
+    }
+
+    fn intern_with(&mut self, name: &[u8], guid: impl FnOnce() -> Guid) -> NameId {
+        let id = self.text.intern(name);
+        if id as usize == self.guids.len() {
+            self.guids.push(guid());
+        }
+        NameId(id)
+    }
+
+    #[inline]
+    pub fn get(&self, name: NameId) -> &[u8] {
+        self.text.get(name.0)
+    }
+
+    #[inline]
+    pub fn guid(&self, name: NameId) -> Guid {
+        self.guids[name.0 as usize]
+    }
+
+    pub fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    /// Every name, in bytewise order.
+    pub fn sorted(&self) -> Vec<NameId> {
+        let mut names: Vec<_> = (0..self.len() as u32).map(NameId).collect();
+        if self.are_hashes {
+            names.sort_unstable_by_key(|&name| self.guid(name));
+        } else {
+            names.par_sort_unstable_by_key(|&name| self.get(name));
+        }
+        names
+    }
+}
+
+/// Each name's position in a list of names.
+pub struct Ranks(Vec<u32>);
+
+impl Ranks {
+    pub fn of(list: &[NameId], name_count: usize) -> Self {
+        let mut ranks = vec![0; name_count];
+        list.iter().zip(0..).for_each(|(name, rank)| ranks[name.0 as usize] = rank);
+        Self(ranks)
+    }
+
+    #[inline]
+    pub fn get(&self, name: NameId) -> u32 {
+        self.0[name.0 as usize]
+    }
+}

@@ -1,0 +1,252 @@
+//! The *symbolize* stage: names, inline stacks, probes and sizes for the code that was sampled, and for no other.
+
+pub mod probes;
+pub mod sizes;
+pub mod spans;
+pub mod survey;
+
+use std::sync::Mutex;
+
+use foldhash::{HashMap, HashSet};
+use probes::{Probes, Selection};
+use sizes::Sizes;
+use spans::Span;
+use survey::Survey;
+
+use crate::address::{CodeAddress, CodeRange, coalesce};
+use crate::aggregate::Counts;
+use crate::binary::Binary;
+use crate::binary::functions::{FunctionId, NameHash, NameSource, Origin};
+use crate::binary::symbols::{canonical_name, origin_name};
+use crate::dwarf::{Detail, SourceMap};
+use crate::error::{InFile, Result};
+use crate::generate::recursion::ContextLimits;
+use crate::options::Options;
+use crate::profile::inline_paths::InlinePaths;
+use crate::profile::names::{Guid, NameId, Names};
+use crate::profile::tree::Tree;
+use crate::profile::{Profile, Shape};
+use crate::support::lock;
+
+/// What generating a profile needs to know about the sampled addresses.
+#[derive(Default)]
+pub struct Symbols {
+    pub survey: Survey,
+    /// For a flat profile: the count of every instruction that it lists.
+    pub spans: Vec<Span>,
+    pub paths: InlinePaths,
+    /// For a line-based profile.
+    pub source_map: SourceMap,
+    /// For a probe-based profile.
+    pub probes: Option<Probes>,
+    /// The function that a branch to each of these addresses calls.
+    pub callees: HashMap<CodeAddress, NameId>,
+}
+
+pub struct Symbolized {
+    pub names: Names,
+    pub symbols: Symbols,
+    /// Present if the pre-inliner will ask for them.
+    pub sizes: Option<Sizes>,
+}
+
+pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<Symbolized> {
+    let survey = Survey::of(counts, binary, ContextLimits::new(&options.generate));
+    let mut symbolizer = Symbolizer::new(binary, Names::default());
+    let is_line_based = binary.probes.is_none();
+    let is_counting_only = options.output.skip_symbolization;
+    let needs_sizes = counts.has_contexts && !is_counting_only && options.preinline.needs_sizes();
+
+    let mut wanted: Vec<CodeRange> = Vec::new();
+    if !counts.has_contexts && !is_counting_only {
+        symbolizer.symbols.spans = spans::with_fill(&survey.ranges, binary, options);
+        wanted.extend(symbolizer.symbols.spans.iter().map(|span| span.range.clone()));
+    }
+    if is_line_based && (counts.has_contexts || !is_counting_only) {
+        let loads = counts.vtable_loads.iter().map(|loads| loads.instruction);
+        let instructions = survey.branch_sources().chain(survey.calls.iter().copied()).chain(loads);
+        wanted.extend(instructions.map(|address| address..address.next()).chain(survey.range_extents()));
+    } else {
+        wanted.clear();
+    }
+
+    let mut profiled = Vec::new();
+    if !is_counting_only {
+        let starts = survey.ranges.iter().map(|&((start, _), _)| start);
+        let branch_ends = survey.branches.iter().flat_map(|&((source, target), _)| [source, target]);
+        // llvm-profgen has the addresses of callers only in probe mode, and sizes follow from which functions it knows.
+        let callers = survey.calls.iter().copied().filter(|_| !is_line_based);
+        profiled.extend(
+            starts.chain(branch_ends).chain(callers).filter_map(|address| binary.functions.function_at(address)),
+        );
+    }
+    symbolizer.symbols.survey = survey;
+    symbolizer.run(profiled, wanted, needs_sizes).in_file(&binary.path)
+}
+
+/// The sizes of the functions that an existing profile names, if the pre-inliner will ask for them.
+pub fn sizes_for(binary: Binary, profile: &mut Profile, options: &Options) -> Result<Option<Sizes>> {
+    if profile.shape != Shape::Contexts || !options.preinline.needs_sizes() {
+        return Ok(None);
+    }
+    let (tree, mut named) = (&mut profile.tree, HashSet::default());
+    tree.for_each_under(Tree::ROOT, &mut |node| _ = named.insert(tree.name(node)));
+    let hashes: HashSet<NameHash> = named.into_iter().map(|name| NameHash::of(tree.names.get(name))).collect();
+    let profiled =
+        binary.functions.ids().filter(|&function| hashes.contains(&binary.functions.get(function).hash)).collect();
+    let symbolizer = Symbolizer::new(&binary, std::mem::take(&mut tree.names));
+    let symbolized = symbolizer.run(profiled, Vec::new(), true).in_file(&binary.path)?;
+    tree.names = symbolized.names;
+    Ok(symbolized.sizes)
+}
+
+/// If it is asked for: the names of all functions that own an address, sampled or not, in order and each ending in NUL.
+pub fn symbol_list(binary: &Binary, options: &Options) -> Result<Vec<u8>> {
+    let mut names = Names::default();
+    if options.output.populate_profile_symbol_list {
+        read_names(binary, binary.functions.by_address().iter().map(|range| range.function).collect(), &mut names)?;
+    }
+    Ok(names.sorted().into_iter().flat_map(|name| names.get(name).iter().copied().chain([0])).collect())
+}
+
+/// Each distinct function with its name, by id.
+fn read_names(binary: &Binary, mut functions: Vec<FunctionId>, names: &mut Names) -> Result<Vec<(FunctionId, NameId)>> {
+    functions.sort_unstable();
+    functions.dedup();
+    let (symbol_names, mut dies, mut named) = (binary.symbols.names(), Vec::new(), Vec::new());
+    for function in functions {
+        match binary.functions.get(function).name {
+            NameSource::Dwarf(die) => dies.push((die, function)),
+            NameSource::Symbol(name) => named.push((function, names.intern(origin_name(&symbol_names.get(name)?)))),
+        }
+    }
+    let shared = Mutex::new((names, &mut named));
+    binary.debug_info.read_names(&mut dies, |&function, name| {
+        let (names, named) = &mut *lock(&shared);
+        named.push((function, names.intern(name)));
+    })?;
+    named.sort_unstable();
+    Ok(named)
+}
+
+struct Symbolizer<'a> {
+    binary: &'a Binary,
+    names: Names,
+    symbols: Symbols,
+    /// The functions that the counts touch, by id.
+    profiled: Vec<(FunctionId, NameId)>,
+}
+
+impl<'a> Symbolizer<'a> {
+    fn new(binary: &'a Binary, names: Names) -> Self {
+        Self { binary, names, symbols: Symbols::default(), profiled: Vec::new() }
+    }
+
+    fn run(mut self, profiled: Vec<FunctionId>, mut wanted: Vec<CodeRange>, needs_sizes: bool) -> Result<Symbolized> {
+        let binary = self.binary;
+        self.profiled = read_names(binary, profiled, &mut self.names)?;
+        if needs_sizes {
+            wanted.extend(self.profiled_ranges());
+        }
+        coalesce(&mut wanted);
+        let detail = if binary.probes.is_some() { Detail::ProbeIndexes } else { Detail::Lines };
+        let source_map = binary.debug_info.source_map(&wanted, detail, &mut self.names, &mut self.symbols.paths)?;
+        let mut bytes = if needs_sizes { self.bytes_by_path(&source_map) } else { Vec::new() };
+
+        if let Some(sections) = &binary.probes {
+            drop(source_map);
+            let probes =
+                Probes::decode(sections, &self.select_probes()?, binary, &mut self.names, &mut self.symbols.paths)?;
+            if needs_sizes {
+                self.add_vanished_inlinees(&probes, &mut bytes);
+            }
+            self.symbols.probes = Some(probes);
+        } else {
+            self.symbols.source_map = source_map;
+        }
+        self.name_callees();
+        let sizes = needs_sizes.then(|| Sizes::new(&bytes, &self.symbols.paths, &self.names));
+        Ok(Symbolized { names: self.names, symbols: self.symbols, sizes })
+    }
+
+    fn profiled_ranges(&self) -> impl Iterator<Item = CodeRange> {
+        self.profiled.iter().flat_map(|&(function, _)| self.binary.functions.ranges(function))
+    }
+
+    fn select_probes(&self) -> Result<Selection> {
+        let Binary { symbols, functions, layout, .. } = self.binary;
+        let mut selection = Selection::default();
+        for &(function, name) in &self.profiled {
+            selection.functions.extend(functions.aliases(function).chain([self.names.guid(name)]));
+        }
+        let mut at_start: HashMap<_, Vec<_>> =
+            self.profiled_ranges().map(|range| (layout.elf_address(range.start), Vec::new())).collect();
+        let names = symbols.names();
+        symbols.for_each(|symbol| {
+            if let Some(guids) = at_start.get_mut(&symbol.address).filter(|_| symbol.address.0 != 0) {
+                guids.push(Guid::of(&names.get(symbol.name)?));
+            }
+            Ok(())
+        })?;
+        // Same-named statics share a GUID, so the probes of all land in the one that is listed last.
+        for start in self.profiled_ranges().map(|range| layout.elf_address(range.start)) {
+            selection.symbol_starts.extend(at_start[&start].iter().map(|&guid| (guid, start)));
+        }
+        Ok(selection)
+    }
+
+    fn bytes_by_path(&self, source_map: &SourceMap) -> Vec<Option<u32>> {
+        let mut bytes = vec![None; self.symbols.paths.len()];
+        for (part, run) in self.profiled_ranges().flat_map(|range| source_map.within(range)) {
+            let (size, slot) = (self.binary.code.instruction_bytes(part) as u32, &mut bytes[run.path.0 as usize]);
+            if size != 0 {
+                *slot = Some(size.wrapping_add(slot.unwrap_or(0)));
+            }
+        }
+        bytes
+    }
+
+    /// An inlinee that has probes and no instructions was optimized away, so it costs nothing.
+    fn add_vanished_inlinees(&self, probes: &Probes, bytes: &mut Vec<Option<u32>>) {
+        let paths = &self.symbols.paths;
+        bytes.resize(paths.len(), None);
+        let mut unseen: HashSet<NameId> = self.profiled.iter().map(|&(_, name)| name).collect();
+        let mut end = probes.records.len();
+        // Only the last record of each function counts, with its inlinees.
+        for (start, outermost) in
+            probes.records.iter().enumerate().rev().filter(|(_, record)| paths.caller(record.path).is_none())
+        {
+            if unseen.remove(&paths.name(outermost.path)) {
+                for record in (start..end).filter(|&record| !probes.of_record(record as u32).is_empty()) {
+                    bytes[probes.records[record].path.0 as usize].get_or_insert(0);
+                }
+            }
+            end = start;
+        }
+    }
+
+    fn name_callees(&mut self) {
+        let functions = &self.binary.functions;
+        for &(function, own_name) in &self.profiled {
+            let is_entry = |range: &CodeRange| functions.starting_at(range.start).is_some_and(|found| found.is_entry);
+            let mut name = own_name;
+            // Where DWARF and the symbols disagree, the probes have the name that the compiler will look for.
+            if let Some(probes) =
+                self.symbols.probes.as_ref().filter(|_| functions.get(function).origin == Origin::Mismatched)
+            {
+                if let Some((_, probe)) =
+                    functions.ranges(function).filter(is_entry).find_map(|range| probes.within(range).next())
+                {
+                    let (paths, path) = (&self.symbols.paths, probes.path(probe));
+                    name = paths.callers(path).last().map_or(paths.name(path), |(outermost, _)| outermost);
+                }
+            }
+            let canonical = canonical_name(self.names.get(name)).to_vec();
+            let name = self.names.intern(&canonical);
+            let starts = functions.ranges(function).filter(is_entry).map(|range| range.start);
+            self.symbols.callees.extend(
+                starts.filter(|&start| functions.function_at(start) == Some(function)).map(|start| (start, name)),
+            );
+        }
+    }
+}

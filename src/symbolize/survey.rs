@@ -1,0 +1,99 @@
+//! What the counters touch, whatever their contexts: the question that symbolizing has to answer.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use crate::address::{CodeAddress, CodeRange};
+use crate::aggregate::Counts;
+use crate::aggregate::counters::Step;
+use crate::aggregate::stacks::StackId;
+use crate::binary::Binary;
+use crate::generate::recursion::ContextLimits;
+use crate::support::{add, sort_and_sum};
+
+/// Two addresses, and a count.
+pub type PairCount = ((CodeAddress, CodeAddress), u64);
+
+#[derive(Default)]
+pub struct Survey {
+    /// First and last instruction, sorted.
+    pub ranges: Vec<PairCount>,
+    /// Source and target, sorted.
+    pub branches: Vec<PairCount>,
+    /// The calls in the stacks that have counters, sorted.
+    pub calls: Vec<CodeAddress>,
+}
+
+impl Survey {
+    pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> Self {
+        let is_used: Vec<_> = (0..counts.stacks.len()).map(|_| AtomicBool::new(false)).collect();
+        let steps = DashMap::<Step, u64, RandomState>::default();
+        let tasks = counts.counters.par_chunks(counts.counters.len().div_ceil(4 * rayon::current_num_threads()).max(1));
+        tasks.for_each(|shards| {
+            let mut local = HashMap::<Step, u64>::default();
+            for (key, count) in shards.iter().flat_map(|shard| shard.iter()) {
+                if !counts.has_contexts || key.stack() != StackId::ABSENT {
+                    is_used[key.stack().0 as usize].store(true, Ordering::Relaxed);
+                    add(local.entry(key.step()).or_default(), count);
+                }
+            }
+            local.into_iter().for_each(|(step, count)| add(&mut steps.entry(step).or_default(), count));
+        });
+
+        let mut survey = Self::default();
+        for (step, count) in steps {
+            survey.ranges.extend(step.range().map(|range| (range, count)));
+            survey.branches.extend(step.branch().map(|branch| (branch, count)));
+        }
+        for pairs in [&mut survey.ranges, &mut survey.branches] {
+            sort_and_sum(pairs);
+            pairs.shrink_to_fit();
+        }
+        if counts.has_contexts {
+            let is_used = is_used.into_iter().map(|flag| flag.into_inner()).collect();
+            survey.calls = calls(counts, is_used, binary.probes.as_ref().map(|_| limits.for_addresses()));
+        }
+        survey
+    }
+
+    pub fn range_extents(&self) -> impl Iterator<Item = CodeRange> {
+        self.ranges.iter().map(|&((start, last), _)| start..last.next())
+    }
+
+    pub fn branch_sources(&self) -> impl Iterator<Item = CodeAddress> {
+        self.branches.iter().map(|&((source, _), _)| source).filter(|source| !source.is_external())
+    }
+}
+
+/// With `limits`, only the calls that remain once they are applied to each stack.
+fn calls(counts: &Counts, mut is_used: Vec<bool>, limits: Option<ContextLimits>) -> Vec<CodeAddress> {
+    let (mut calls, mut stack) = (HashSet::default(), Vec::new());
+    if let Some(limits) = limits.filter(ContextLimits::cuts_depth) {
+        for id in (0..).zip(is_used).filter_map(|(id, is_used)| is_used.then_some(StackId(id))) {
+            counts.stacks.read(id, &mut stack);
+            limits.apply(&mut stack);
+            calls.extend(stack.iter().copied());
+        }
+    } else {
+        // Parents have lower ids: one pass up finds the named stacks, and one pass down marks the ancestors.
+        let mut is_named = vec![false; is_used.len()];
+        for id in 0..is_used.len() {
+            let parent = counts.stacks.pop(StackId(id as u32)).map(|(parent, _)| is_named[parent.0 as usize]);
+            is_named[id] = parent.unwrap_or(id as u32 == StackId::NAMED.0);
+        }
+        for id in (0..is_used.len()).rev() {
+            if let Some((parent, call)) = counts.stacks.pop(StackId(id as u32)).filter(|_| is_used[id] && !is_named[id])
+            {
+                is_used[parent.0 as usize] = true;
+                calls.insert(call);
+            }
+        }
+    }
+    let mut calls: Vec<_> = calls.into_iter().map(CodeAddress).collect();
+    calls.sort_unstable();
+    calls
+}
