@@ -1,5 +1,5 @@
 //! The `profgen` command.
 
 fn main() -> std::process::ExitCode {
-    profgen::cli::main()
+    profgen::run_command()
 }

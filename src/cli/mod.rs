@@ -1,8 +1,83 @@
-//! The command line.
+//! The `profgen` command: it picks a mode, prints messages, and chooses the exit status.
 
+pub mod arguments;
+mod inspect;
+mod messages;
+
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-/// Runs the `profgen` command with the arguments of this process.
-pub fn main() -> ExitCode {
-    ExitCode::FAILURE
+use arguments::{Invocation, Subcommand};
+use messages::Messages;
+
+use crate::error::Result;
+use crate::options::Options;
+use crate::pipeline;
+use crate::support::memory;
+
+/// What a shell reports for a command that was stopped by a closed pipe.
+const CLOSED_PIPE: u8 = 141;
+
+/// Runs the `profgen` command with this process's arguments, and returns its exit status.
+///
+/// Unlike a [`Job`](crate::Job), it prints to the terminal and tunes the process's allocator.
+pub fn run_command() -> ExitCode {
+    memory::release_large_blocks_eagerly();
+    let invocation = arguments::parse(std::env::args_os().skip(1)).unwrap_or_else(|error| error.exit());
+    let mut messages = Messages::new(None);
+    let outcome = match invocation {
+        Invocation::Generate(options) => {
+            messages = Messages::new(options.run.color);
+            generate(*options, &messages)
+        }
+        Invocation::Other(subcommand) => run_subcommand(subcommand),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.is_closed_pipe() {
+            return CLOSED_PIPE.into();
+        }
+        messages.error(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn generate(mut options: Options, messages: &Messages) -> Result<ExitCode> {
+    options.trace.show_progress = !options.run.quiet;
+    let run = &options.run;
+    let account = pipeline::run(&options, &mut |stage| {
+        if run.time {
+            messages.plain(format_args!("{stage}\n"));
+        }
+    })?;
+    for profile in &account.profiles {
+        let subject = Some(profile.binary.as_str()).filter(|_| account.profiles.len() > 1);
+        profile.warnings.iter().for_each(|warning| messages.warning(warning, subject, run.show_detailed_warning));
+        if let Some(density) = profile.density.filter(|_| run.show_density) {
+            let share = f64::from(run.profile_density_cutoff_hot) / 10_000.0;
+            writeln!(
+                io::stdout(),
+                "Functions with density >= {density:.1} account for {share:.2}% total sample counts."
+            )?;
+        }
+    }
+    if !run.quiet {
+        messages.plain(&account);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_subcommand(subcommand: Subcommand) -> Result<ExitCode> {
+    let mut out = io::BufWriter::new(io::stdout());
+    match subcommand {
+        Subcommand::Inspect(options) => inspect::run(&options, &mut out)?,
+        Subcommand::Completions { shell } => {
+            // The generator panics if it cannot write, so it is given memory.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut arguments::command(), "profgen", &mut script);
+            out.write_all(&script)?;
+        }
+        Subcommand::Man => clap_mangen::Man::new(arguments::command()).render(&mut out)?,
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,86 @@
+//! The account as a few lines for a terminal.
+
+use std::fmt;
+
+use bstr::ByteSlice;
+use indicatif::{HumanBytes, HumanCount};
+
+use super::{Account, ProfileAccount};
+
+/// Other files that the account names; the rest are summed.
+const NAMED_FILES: usize = 3;
+
+/// Text from an input, with its control characters escaped so that it cannot drive the terminal.
+pub struct Printable<T>(pub T);
+
+impl<T: AsRef<[u8]>> fmt::Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .as_ref()
+            .chars()
+            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+    }
+}
+
+pub fn thousands(count: u64) -> HumanCount {
+    HumanCount(count)
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+impl ProfileAccount {
+    pub fn mode(&self) -> String {
+        let scope = if self.context_sensitive { "context-sensitive" } else { "flat" };
+        let key = if self.probe_based { "probe-based" } else { "line-based" };
+        format!("{scope}, {key}{}", if self.unsymbolized { ", unsymbolized" } else { "" })
+    }
+
+    /// Where the samples were taken, as shares of all.
+    pub fn places(&self) -> String {
+        let (read, mut rest) = (self.samples.read, self.samples.read.saturating_sub(self.samples.in_binary));
+        let mut places = format!("{} in {}", percent(self.samples.in_binary, read), Printable(&self.binary));
+        for file in self.other_files.iter().take(NAMED_FILES) {
+            places += &format!(", {} in {}", percent(file.samples, read), Printable(&file.path));
+            rest = rest.saturating_sub(file.samples);
+        }
+        if rest == 0 { places } else { format!("{places}, {} elsewhere", percent(rest, read)) }
+    }
+}
+
+impl fmt::Display for ProfileAccount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let samples = &self.samples;
+        if samples.read != 0 {
+            let (read, used) = (thousands(samples.read), thousands(samples.used));
+            writeln!(f, "samples  {read} read, {used} used ({})", percent(samples.used, samples.read))?;
+            let causes: Vec<_> =
+                samples.dropped.causes().map(|(count, cause)| format!("{} {cause}", thousands(count))).collect();
+            if !causes.is_empty() {
+                writeln!(f, "dropped  {}", causes.join(", "))?;
+            }
+            writeln!(f, "taken    {}", self.places())?;
+        }
+        let output = if self.output == "-" { "standard output" } else { &self.output };
+        write!(f, "wrote    {} ({})", Printable(output), self.mode())?;
+        if let Some(density) = self.density {
+            write!(
+                f,
+                ": {} functions, {} contexts, density {density:.1}",
+                thousands(self.functions),
+                thousands(self.contexts)
+            )?;
+        }
+        writeln!(f)
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.profiles.iter().try_for_each(|profile| profile.fmt(f))?;
+        write!(f, "took     {:.2} s", self.seconds)?;
+        self.peak_rss_bytes.iter().try_for_each(|&peak| write!(f, ", peak RSS {}", HumanBytes(peak)))?;
+        writeln!(f)
+    }
+}

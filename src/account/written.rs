@@ -1,0 +1,139 @@
+//! What the binary and the finished profile add to the account.
+
+use foldhash::HashSet;
+
+use super::warning::Warning;
+use super::{Printable, ProfileAccount, percent, thousands};
+use crate::binary::Binary;
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::profile::Profile;
+use crate::profile::tree::Tree;
+use crate::refine::density::density;
+use crate::support::sum;
+use crate::symbolize::Symbols;
+
+/// With fewer runs of addresses than this, a binary may well have no discriminator among them.
+const RUNS_WITH_A_DISCRIMINATOR: usize = 30;
+
+impl ProfileAccount {
+    pub fn note_options(&mut self, options: &Options) {
+        let idle = options.idle_flags(self.context_sensitive, self.probe_based);
+        let items: Vec<_> = idle.iter().map(|(flag, need)| format!("--{flag} needs {need}")).collect();
+        if !items.is_empty() {
+            let message = format!("some flags have no effect here: {}", items.join("; "));
+            self.warnings.push(Warning::new("idle-flags", message, "leave them out").with_details(items));
+        }
+    }
+
+    pub fn note_symbols(&mut self, binary: &Binary, symbols: &Symbols) {
+        let address = |address| format!("{:#x}", binary.layout.elf_address(address).0);
+        let missing = &binary.debug_info.missing_dwo_files;
+        let paths = || missing.iter().map(|path| Printable(path.as_os_str().as_encoded_bytes()));
+        if let Some(first) = paths().next() {
+            let message = format!(
+                "{} .dwo files are missing or of another build, so their functions have no profile; the first: {first}",
+                missing.len()
+            );
+            let fix = "put them back, or pack them with llvm-dwp and pass --dwp";
+            self.warnings.push(Warning::new("missing-dwo", message, fix).with_details(paths()));
+        }
+
+        let undecodable = binary.code.undecodable();
+        if let Some(&first) = undecodable.first() {
+            let message = format!(
+                "the sampled code has {} runs of bytes that are no known instruction, the first at {}; counts near them may be wrong",
+                undecodable.len(),
+                address(first)
+            );
+            let warning = Warning::new(
+                "unknown-instructions",
+                message,
+                "none is needed if they are data in hand-written assembly",
+            );
+            self.warnings.push(warning.with_details(undecodable.into_iter().map(address)));
+        }
+        if self.unsymbolized {
+            return;
+        }
+
+        let ranges = &symbols.survey.ranges;
+        let is_known = |start| binary.functions.containing(start).is_some() || symbols.source_map.at(start).is_some();
+        let unknown = || ranges.iter().filter(|&&((start, _), _)| !is_known(start));
+        let (lost, all) = (sum(unknown().map(|&(_, count)| count)), sum(ranges.iter().map(|&(_, count)| count)));
+        if lost > all / 4 && missing.is_empty() {
+            let message = format!(
+                "{} of the sampled code in the binary has no debug info for its functions, and so no profile",
+                percent(lost, all)
+            );
+            let warning = Warning::new(
+                "no-debug-info",
+                message,
+                "build all of it with -g, and with clang also -fdebug-info-for-profiling",
+            );
+            self.warnings.push(warning.with_details(unknown().map(|&((start, _), _)| address(start))));
+        }
+
+        let runs = symbols.source_map.runs();
+        if runs.len() >= RUNS_WITH_A_DISCRIMINATOR && runs.iter().all(|run| run.location.discriminator == 0) {
+            let message = format!(
+                "none of the {} sampled source locations has a discriminator, so blocks on one line share a count",
+                thousands(runs.len() as u64)
+            );
+            let fix = "build with -fdebug-info-for-profiling (rustc: -Zdebug-info-for-profiling)";
+            self.warnings.push(Warning::new("no-discriminators", message, fix));
+        }
+    }
+
+    /// Fails if the profile is empty, unless that is allowed.
+    pub fn note_profile(&mut self, profile: &Profile, options: &Options) -> Result<()> {
+        let top_level = profile.top_level();
+        self.functions = top_level.iter().map(|&node| profile.tree.name(node)).collect::<HashSet<_>>().len() as u64;
+        profile
+            .tree
+            .for_each_under(Tree::ROOT, &mut |node| self.contexts += u64::from(profile.samples(node).is_some()));
+        let has_counts = top_level
+            .iter()
+            .filter_map(|&node| profile.samples(node))
+            .any(|samples| samples.total != 0 || samples.head != 0);
+        if !has_counts && !options.output.allow_empty {
+            return Err(self.empty_profile(options));
+        }
+
+        let (density, wanted) =
+            (density(profile, options.run.profile_density_cutoff_hot), options.run.profile_density_threshold);
+        self.density = Some(density);
+        if !has_counts {
+            self.warnings.push(Warning::new(
+                "empty-profile",
+                "the profile is empty",
+                "run without --allow-empty to see the cause",
+            ));
+        } else if density < wanted && density > 0.0 {
+            let message =
+                format!("too few samples: the profile's density is {density:.1}, and {wanted} is recommended");
+            let fix = format_args!("record {:.1}x more samples, for longer or more often", wanted / density);
+            self.warnings.push(Warning::new("low-density", message, fix));
+        }
+        Ok(())
+    }
+
+    fn empty_profile(&self, options: &Options) -> Error {
+        let cause = self.warnings.iter().find(|warning| matches!(warning.kind, "missing-dwo" | "no-debug-info"));
+        let (cause, fix) = match cause {
+            Some(warning) => (warning.message.as_str(), warning.fix.as_str()),
+            None if options.refine.trim_cold_profile => ("--trim-cold-profile left nothing", "lower the threshold"),
+            None if options.input.llvm_sample_profile.is_some() => ("the input has no counts", "pass another"),
+            None if self.probe_based => (
+                "none of the sampled code has pseudo probes",
+                "build it with -fpseudo-probe-for-profiling, or pass --use-dwarf-correlation",
+            ),
+            None => (
+                "no sampled range has debug info in all its frames",
+                "build everything with -g, or pass --ignore-stack-samples",
+            ),
+        };
+        let error = Error::new(format_args!("the profile would be empty: {cause}")).in_file(self.binary.as_ref());
+        error.fix(format_args!("{fix}; --allow-empty writes it anyway"))
+    }
+}

@@ -1,0 +1,148 @@
+//! Parses the command line, in LLVM's spelling as well as the usual one.
+
+use std::ffi::OsString;
+
+use clap::builder::{BoolishValueParser, ValueParser};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+
+use super::inspect::InspectOptions;
+use crate::error::{Error, Result};
+use crate::options::Options;
+
+const EXAMPLES: &str = "\
+Examples:
+  perf record -b -g -- ./app              # or: profgen record -- ./app
+  profgen --binary app --perf perf.data   # writes app.prof
+  clang -O2 -fprofile-sample-use=app.prof ...
+
+llvm-profgen's flags work too, with one dash or two; --help lists them all.";
+
+/// Switches that LLVM does not have, and that so need not take a value.
+const OWN_SWITCHES: [&str; 5] = ["allow_empty", "ignore_build_id", "llvm_compat", "quiet", "time"];
+
+const LISTING_FLAGS: [&str; 5] = [
+    "show-disassembly-only",
+    "disassemble-functions",
+    "show-source-locations",
+    "show-canonical-fname",
+    "show-pseudo-probe",
+];
+
+/// Turns perf branch traces into sample profiles for clang and rustc PGO
+#[derive(Parser)]
+#[command(
+    name = "profgen",
+    version,
+    override_usage = "profgen --binary <FILE> --perf <FILE>... [OPTIONS]\n       profgen <COMMAND>",
+    after_help = EXAMPLES,
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
+    args_override_self = true,
+    disable_help_subcommand = true,
+    max_term_width = 100
+)]
+struct Arguments {
+    #[command(subcommand)]
+    subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Show what traces hold, without any binary
+    Inspect(InspectOptions),
+    /// Print completions for a shell
+    Completions {
+        /// The shell that will load them
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+}
+
+pub enum Invocation {
+    Generate(Box<Options>),
+    Other(Subcommand),
+}
+
+pub fn command() -> clap::Command {
+    Arguments::command().mut_args(|arg| {
+        let is_switch = arg.get_value_parser().type_id() == ValueParser::bool().type_id();
+        match arg.get_id().as_str() {
+            id if is_switch && !OWN_SWITCHES.contains(&id) => as_llvm_switch(arg),
+            _ if arg.get_action().takes_values() => arg.allow_negative_numbers(true),
+            _ => arg,
+        }
+    })
+}
+
+/// LLVM's switches are bare, or take `=0`, `=1`, `=true` or `=false`; never a separate word.
+fn as_llvm_switch(mut arg: Arg) -> Arg {
+    if arg.get_default_values().is_empty() && matches!(arg.get_action(), ArgAction::SetTrue) {
+        arg = arg.default_value("false").hide_default_value(true);
+    }
+    arg.action(ArgAction::Set)
+        .value_parser(BoolishValueParser::new())
+        .value_name("BOOL")
+        .hide_possible_values(true)
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+}
+
+pub fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation, clap::Error> {
+    let mut command = command();
+    let mut words: Vec<OsString> = words.collect();
+    if words.first().is_none_or(|first| command.find_subcommand(first).is_none()) {
+        words = words.into_iter().map(with_two_dashes).collect();
+        if let Some(refusal) = refusal(&words) {
+            return Err(clap::Error::raw(ErrorKind::UnknownArgument, refusal + "\n"));
+        }
+    }
+    let matches = command.try_get_matches_from_mut(["profgen".into()].into_iter().chain(words))?;
+    let Arguments { subcommand, mut options } = Arguments::from_arg_matches(&matches)?;
+    let given = command.get_arguments().filter(|arg| {
+        matches.try_contains_id(arg.get_id().as_str()).is_ok()
+            && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
+    });
+    options.given = given.filter_map(Arg::get_long).map(str::to_owned).collect();
+    Ok(subcommand.map_or(Invocation::Generate(Box::new(options)), Invocation::Other))
+}
+
+pub fn parse_job(words: &[OsString]) -> Result<Options> {
+    match parse(words.iter().cloned()) {
+        Ok(Invocation::Generate(options)) => Ok(*options),
+        Ok(Invocation::Other(_)) => Err(Error::new("a job cannot be a subcommand")),
+        Err(error) => {
+            Err(Error::new(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")))
+        }
+    }
+}
+
+/// LLVM takes long flags with one dash too. clap would read `-output=x` as `-o utput=x`.
+fn with_two_dashes(word: OsString) -> OsString {
+    match word.as_encoded_bytes() {
+        b"-help-hidden" | b"--help-hidden" => "--help".into(),
+        [b'-', first, second, ..] if first.is_ascii_alphabetic() && second.is_ascii_alphabetic() => {
+            ["-".into(), word].into_iter().collect::<OsString>()
+        }
+        _ => word,
+    }
+}
+
+/// The message for a flag of llvm-profgen that profgen does not have.
+fn refusal(words: &[OsString]) -> Option<String> {
+    words.iter().enumerate().find_map(|(index, word)| {
+        let flag = word.to_str()?.strip_prefix("--")?;
+        let (name, value) = flag.split_once('=').unwrap_or((flag, words.get(index + 1).and_then(|next| next.to_str()).unwrap_or("")));
+        if LISTING_FLAGS.contains(&name) {
+            Some(format!("--{name} is not supported: profgen prints no disassembly\n  fix: use `llvm-objdump -d -l`, or llvm-profgen for its own listing"))
+        } else {
+            let message = "--format=gcc is not supported, and llvm-profgen cannot write it either\n  fix: use AutoFDO's create_gcov for GCC, or --format=extbinary for clang";
+            (name == "format" && value == "gcc").then(|| message.to_owned())
+        }
+    })
+}

@@ -1,0 +1,208 @@
+//! `profgen inspect`: what traces hold, without any binary.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use serde::Serialize;
+
+use crate::account::{Printable, percent, thousands};
+use crate::address::RuntimeAddress;
+use crate::error::Result;
+use crate::options::TraceOptions;
+use crate::support::{add, lock, unshare};
+use crate::trace::census::Recording;
+use crate::trace::event::Mapping;
+use crate::trace::input::display_path;
+use crate::trace::spaces::{FileId, Load, Space};
+use crate::trace::{self, Claims, Sample, Sink};
+use crate::{format, pipeline};
+
+/// Files that the text form lists; the JSON has all.
+const LISTED_FILES: usize = 20;
+
+#[derive(clap::Args)]
+pub struct InspectOptions {
+    /// perf.data or `perf script` text, - for stdin
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
+
+    /// Print one JSON object for all traces together
+    #[arg(long)]
+    json: bool,
+
+    /// Print each sample that has branches instead: its frames, a colon, and its branches, newest first
+    #[arg(long, conflicts_with = "json")]
+    samples: bool,
+}
+
+/// The JSON. A field is never removed or given another meaning.
+#[derive(Serialize, Default)]
+struct Contents {
+    traces: Vec<Trace>,
+    samples: u64,
+    samples_with_branch_stacks: u64,
+    samples_with_call_stacks: u64,
+    events: Vec<Event>,
+    files: Vec<File>,
+}
+
+#[derive(Serialize)]
+struct Trace {
+    path: String,
+    format: &'static str,
+    samples: u64,
+    damaged_samples: u64,
+    lost_records: u64,
+    /// Where and why it ends early.
+    cut: Option<String>,
+}
+
+#[derive(Serialize, Default)]
+struct Event {
+    name: String,
+    samples: u64,
+    branch_stacks: bool,
+    call_stacks: bool,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    build_id: Option<String>,
+    samples: u64,
+}
+
+struct NoClaims;
+
+impl Claims for NoClaims {
+    fn assumed(&self) -> Vec<Load> {
+        Vec::new()
+    }
+
+    fn claim(&self, _: &Mapping, _: impl FnMut() -> FileId) -> Option<Load> {
+        None
+    }
+}
+
+/// Prints the samples that it is given, if there is somewhere to print them, until that fails.
+struct Printer<'a, W>(Option<&'a Mutex<io::Result<W>>>);
+
+impl<W: Write + Send> Sink for Printer<'_, W> {
+    fn sample(&mut self, sample: &Sample, _: [&Space; 2]) {
+        let Some(mut state) = self.0.map(lock) else { return };
+        let Ok(out) = &mut *state else { return };
+        let mut print = || {
+            sample.frames.iter().try_for_each(|RuntimeAddress(frame)| write!(out, "{frame:#x} "))?;
+            write!(out, ":")?;
+            sample.branches.iter().try_for_each(|branch| write!(out, " {:#x}/{:#x}", branch.from.0, branch.to.0))?;
+            writeln!(out)
+        };
+        if let Err(error) = (0..sample.count).try_for_each(|_| print()) {
+            *state = Err(error);
+        }
+    }
+}
+
+pub fn run(options: &InspectOptions, out: &mut (impl Write + Send)) -> Result<()> {
+    let shared = Mutex::new(Ok(out));
+    let mut recordings = Vec::new();
+    // One worker keeps printed samples in order.
+    pipeline::with_threads(options.samples.then_some(1), || {
+        for path in &options.traces {
+            let (recording, _) =
+                trace::read(path, &TraceOptions::all(), &NoClaims, || Printer(options.samples.then_some(&shared)))?;
+            recordings.push((display_path(path).display().to_string(), recording));
+        }
+        Ok(())
+    })?;
+    let (out, contents) = (unshare(shared)?, Contents::of(recordings));
+    match (options.samples, options.json) {
+        (true, _) => Ok(()),
+        (_, true) => Ok(format::write_json(out, &contents)?),
+        _ => Ok(contents.print(out)?),
+    }
+}
+
+impl Contents {
+    fn of(recordings: Vec<(String, Recording)>) -> Self {
+        let (mut contents, text) = (Self::default(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
+        let (mut events, mut files) = (BTreeMap::<_, Event>::new(), BTreeMap::<_, u64>::new());
+        for (path, recording) in recordings {
+            let census = &recording.census;
+            add(&mut contents.samples, census.samples);
+            add(&mut contents.samples_with_branch_stacks, census.with_branches);
+            add(&mut contents.samples_with_call_stacks, census.with_stacks);
+            for (name, counts) in &census.events {
+                let event =
+                    events.entry(name.clone()).or_insert_with(|| Event { name: text(name), ..Event::default() });
+                add(&mut event.samples, counts.samples);
+                event.branch_stacks |= counts.with_branches != 0;
+                event.call_stacks |= counts.with_stacks != 0;
+            }
+            for (_, file, count) in recording.sampled_files() {
+                add(
+                    files.entry((text(&file.path), file.build_id.as_ref().map(ToString::to_string))).or_default(),
+                    count,
+                );
+            }
+            let (samples, damaged_samples) = (census.samples, census.damaged.count);
+            contents.traces.push(Trace {
+                path,
+                format: recording.format,
+                samples,
+                damaged_samples,
+                lost_records: recording.lost,
+                cut: recording.cut,
+            });
+        }
+        contents.events = events.into_values().collect();
+        contents.files =
+            files.into_iter().map(|((path, build_id), samples)| File { path, build_id, samples }).collect();
+        contents.files.sort_by_key(|file| std::cmp::Reverse(file.samples));
+        contents
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        for trace in &self.traces {
+            write!(out, "{}: {}, {} samples", Printable(&trace.path), trace.format, thousands(trace.samples))?;
+            for (count, what) in [(trace.damaged_samples, "more damaged"), (trace.lost_records, "records lost")] {
+                if count != 0 {
+                    write!(out, ", {} {what}", thousands(count))?;
+                }
+            }
+            trace.cut.iter().try_for_each(|cut| write!(out, "; ends early at {cut}"))?;
+            writeln!(out)?;
+        }
+        let number = |count| thousands(count).to_string();
+        let yes = |has| if has { "yes" } else { "no" };
+        writeln!(out, "\n{:>13}  branch stacks  call stacks  event", "samples")?;
+        for event in &self.events {
+            let name = Printable(if event.name.is_empty() { "(not printed)" } else { &event.name });
+            writeln!(
+                out,
+                "{:>13}  {:13}  {:11}  {name}",
+                number(event.samples),
+                yes(event.branch_stacks),
+                yes(event.call_stacks)
+            )?;
+        }
+        writeln!(out, "\n{:>13}   share  {:40}  file", "samples", "build ID")?;
+        let mut rest = self.samples;
+        let mut row = |samples, id: &str, path: &str| {
+            writeln!(
+                out,
+                "{:>13}  {:>6}  {id:40}  {}",
+                number(samples),
+                percent(samples, self.samples),
+                Printable(path)
+            )
+        };
+        for file in self.files.iter().take(LISTED_FILES) {
+            row(file.samples, file.build_id.as_deref().unwrap_or("-"), &file.path)?;
+            rest = rest.saturating_sub(file.samples);
+        }
+        if rest == 0 { Ok(()) } else { row(rest, "-", "(other files, or no mapping)") }
+    }
+}

@@ -1,0 +1,48 @@
+//! Everything that the command prints to stderr.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use clap::builder::styling::{AnsiColor, Style};
+
+use crate::account::Printable;
+use crate::account::warning::Warning;
+use crate::error::Error;
+
+pub struct Messages {
+    has_color: bool,
+}
+
+impl Messages {
+    pub fn new(color: Option<bool>) -> Self {
+        Self {
+            has_color: color.unwrap_or_else(|| io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()),
+        }
+    }
+
+    /// A message that cannot be printed must not cost the profile, so failures are ignored.
+    pub fn plain(&self, text: impl Display) {
+        _ = io::stderr().write_all(text.to_string().as_bytes());
+    }
+
+    pub fn error(&self, error: &Error) {
+        let style = self.style(AnsiColor::Red);
+        self.plain(format_args!("profgen: {style}error:{style:#} {error}\n"));
+    }
+
+    /// `subject` is the binary that it is about, if there are several.
+    pub fn warning(&self, warning: &Warning, subject: Option<&str>, with_details: bool) {
+        let (style, subject) = (self.style(AnsiColor::Magenta), subject.map(|name| format!("{}: ", Printable(name))));
+        self.plain(format_args!(
+            "profgen: {style}warning:{style:#} {}{}\n",
+            subject.unwrap_or_default(),
+            warning.message
+        ));
+        warning.details.iter().filter(|_| with_details).for_each(|detail| self.plain(format_args!("    {detail}\n")));
+        self.plain(format_args!("  fix: {}\n", warning.fix));
+    }
+
+    fn style(&self, color: AnsiColor) -> Style {
+        if self.has_color { color.on_default().bold() } else { Style::new() }
+    }
+}

@@ -1,0 +1,112 @@
+//! The library's interface: describe a run, start it, and see how it went.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+
+use crate::account::Account;
+use crate::account::stages::Stage;
+use crate::error::{Error, Result};
+use crate::{cli, pipeline};
+
+/// One of LLVM's sample profile formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Format {
+    /// The extensible binary format, which holds every kind of profile.
+    Extbinary,
+    /// Text, for people to read.
+    Text,
+    /// The old binary format, for line-based, nested profiles only.
+    Binary,
+}
+
+/// A run of profgen, from traces to a profile on disk.
+///
+/// The common settings have methods. Every other flag of the command goes through [`Job::flag`].
+#[derive(Clone, Debug)]
+pub struct Job {
+    arguments: Vec<OsString>,
+}
+
+impl Job {
+    /// A job for the executable or shared library that was recorded.
+    pub fn new(binary: impl AsRef<Path>) -> Self {
+        Self { arguments: Vec::new() }.path("--binary=", binary.as_ref())
+    }
+
+    /// Adds a trace: perf.data or the output of `perf script`, compressed or not.
+    #[must_use]
+    pub fn perf(self, trace: impl AsRef<Path>) -> Self {
+        self.path("--perf=", trace.as_ref())
+    }
+
+    /// Sets where the profile goes. The default is the binary's name with `.prof` added, in the current folder.
+    #[must_use]
+    pub fn output(self, path: impl AsRef<Path>) -> Self {
+        self.path("--output=", path.as_ref())
+    }
+
+    /// Sets the profile's format. The default is [`Format::Extbinary`].
+    #[must_use]
+    pub fn format(self, format: Format) -> Self {
+        self.flag(format!("--format={format:?}").to_lowercase())
+    }
+
+    /// Adds one argument of the command line, such as `--ignore-stack-samples` or `--jobs=4`.
+    #[must_use]
+    pub fn flag(mut self, flag: impl Into<OsString>) -> Self {
+        self.arguments.push(flag.into());
+        self
+    }
+
+    /// Writes the profile, on threads of its own. Warnings are returned, not printed.
+    ///
+    /// # Errors
+    ///
+    /// If a flag or an input is wrong, or the profile would be empty. Any earlier output is then left as it was.
+    pub fn run(&self) -> Result<Outcome, Error> {
+        self.run_observed(|_| {})
+    }
+
+    /// Like [`Job::run`], and calls `observer` as each stage ends.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Job::run`].
+    pub fn run_observed(&self, mut observer: impl FnMut(&Stage) + Send) -> Result<Outcome, Error> {
+        let options = cli::arguments::parse_job(&self.arguments)?;
+        pipeline::run(&options, &mut observer).map(Outcome)
+    }
+
+    fn path(self, flag: &str, path: &Path) -> Self {
+        self.flag([flag.as_ref(), path.as_os_str()].into_iter().collect::<OsString>())
+    }
+}
+
+/// How a run went. It displays as the account that the command prints.
+#[derive(Debug)]
+pub struct Outcome(Account);
+
+impl Outcome {
+    /// The samples in all traces.
+    pub fn samples_read(&self) -> u64 {
+        self.0.profiles.first().map_or(0, |profile| profile.samples.read)
+    }
+
+    /// The samples that went into the first binary's profile.
+    pub fn samples_used(&self) -> u64 {
+        self.0.profiles.first().map_or(0, |profile| profile.samples.used)
+    }
+
+    /// The message of each warning. A healthy run has none.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.0.profiles.iter().flat_map(|profile| &profile.warnings).map(|warning| warning.message.as_str())
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,125 @@
+//! The stages in order. Each takes what it consumes by value, so that it is freed before the next one starts.
+
+use std::time::Instant;
+
+use crate::account::stages::{Stage, Stages};
+use crate::account::{Account, ProfileAccount};
+use crate::aggregate::{Counts, aggregate};
+use crate::binary::Binary;
+use crate::error::{Error, InFile, Result};
+use crate::format::output::Output;
+use crate::options::Options;
+use crate::profile::{Profile, Shape};
+use crate::refine::refine;
+use crate::support::memory;
+use crate::symbolize::sizes::Sizes;
+use crate::symbolize::{Symbolized, symbolize};
+use crate::{format, generate, limits, symbolize};
+
+/// Calls `observer` as each stage ends.
+pub fn run(options: &Options, observer: &mut (dyn FnMut(&Stage) + Send)) -> Result<Account> {
+    let start = Instant::now();
+    options.check()?;
+    options.output.output_dir.iter().try_for_each(|folder| std::fs::create_dir_all(folder).in_file(folder))?;
+    let mut outputs = options.output_paths().iter().map(|path| Output::create(path)).collect::<Result<Vec<_>>>()?;
+    let mut statistics = options.output.stats_json.as_deref().map(Output::create).transpose()?;
+
+    let mut stages = Stages::new(observer);
+    let profiles = with_threads(options.run.jobs, || write_profiles(options, &mut stages, &mut outputs))?;
+    let account = Account {
+        profgen_version: env!("CARGO_PKG_VERSION"),
+        profiles,
+        stages: stages.finished,
+        seconds: start.elapsed().as_secs_f64(),
+        peak_rss_bytes: memory::resident_bytes().map(|(_, peak)| peak),
+    };
+    if let Some(output) = &mut statistics {
+        output.write(|out| Ok(format::write_json(out, &account)?))?;
+    }
+    // Nothing replaces an earlier file until everything has been written.
+    outputs.into_iter().chain(statistics).try_for_each(Output::commit)?;
+    Ok(account)
+}
+
+/// Runs `work` on a pool of its own, whose threads are gone when it returns.
+pub fn with_threads<T: Send>(jobs: Option<u16>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let builder =
+        rayon::ThreadPoolBuilder::new().num_threads(jobs.map_or(0, usize::from)).stack_size(limits::THREAD_STACK_BYTES);
+    let outcome = builder.build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(work));
+    outcome.map_err(|error| {
+        Error::new(format_args!("cannot start the worker threads: {error}")).fix("pass a lower --jobs")
+    })?
+}
+
+fn write_profiles(options: &Options, stages: &mut Stages, outputs: &mut [Output]) -> Result<Vec<ProfileAccount>> {
+    let open = |path: &std::path::PathBuf| Binary::open(path, &options.binary);
+    let binaries = stages.run("open", || options.input.binary.iter().map(open).collect::<Result<Vec<_>>>())?;
+    let mut counted = match options.input.llvm_sample_profile {
+        None => stages.run("aggregate", || aggregate(&binaries, options))?.into_iter(),
+        Some(_) => Vec::new().into_iter(),
+    };
+    let mut accounts = Vec::new();
+    for (binary, output) in binaries.into_iter().zip(outputs) {
+        let (counts, reading) = counted.next().unzip();
+        let account = reading.unwrap_or_default().into_account(&binary, options);
+        let account = ProfileAccount {
+            output: output.path().display().to_string(),
+            unsymbolized: options.output.skip_symbolization,
+            ..account
+        };
+        let mut run = Run { options, stages, output, account };
+        match counts {
+            Some(counts) => run.write_from_counts(binary, counts)?,
+            None => run.write_from_profile(binary)?,
+        }
+        run.account.note_options(options);
+        accounts.push(run.account);
+    }
+    Ok(accounts)
+}
+
+/// The stages that follow reading, for one binary.
+struct Run<'a, 'b> {
+    options: &'a Options,
+    stages: &'a mut Stages<'b>,
+    output: &'a mut Output,
+    account: ProfileAccount,
+}
+
+impl Run<'_, '_> {
+    fn write_from_counts(&mut self, binary: Binary, counts: Counts) -> Result<()> {
+        let options = self.options;
+        let Symbolized { names, symbols, sizes } =
+            self.stages.run("symbolize", || symbolize(&binary, &counts, options))?;
+        self.account.note_symbols(&binary, &symbols);
+        if options.output.skip_symbolization {
+            let counters =
+                self.stages.run("generate", || generate::unsymbolized(binary, counts, names, symbols, options))?;
+            self.account.contexts = counters.contexts();
+            return self.stages.run("write", || self.output.write(|out| Ok(counters.write(out)?)));
+        }
+        let symbol_list = symbolize::symbol_list(&binary, options)?;
+        let profile =
+            self.stages.run("generate", || generate::generate(binary, counts, names, symbols, &options.generate))?;
+        self.refine_and_write(profile, sizes, &symbol_list)
+    }
+
+    fn write_from_profile(&mut self, binary: Binary) -> Result<()> {
+        let options = self.options;
+        let path = options.input.llvm_sample_profile.clone().unwrap_or_default();
+        let mut profile = self.stages.run("read", || format::read(&path))?;
+        profile.traits.has_fs_discriminators = binary.has_fs_discriminators;
+        self.account.context_sensitive = profile.shape == Shape::Contexts;
+        self.account.probe_based = profile.traits.is_probe_based;
+        let symbol_list = symbolize::symbol_list(&binary, options)?;
+        let sizes = self.stages.run("symbolize", || symbolize::sizes_for(binary, &mut profile, options))?;
+        self.refine_and_write(profile, sizes, &symbol_list)
+    }
+
+    fn refine_and_write(&mut self, profile: Profile, sizes: Option<Sizes>, symbol_list: &[u8]) -> Result<()> {
+        let options = self.options;
+        let profile = self.stages.run("refine", || refine(profile, sizes, options));
+        self.account.note_profile(&profile, options)?;
+        self.stages.run("write", || self.output.write(move |out| format::write(&profile, symbol_list, options, out)))
+    }
+}

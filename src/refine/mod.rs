@@ -1,0 +1,90 @@
+//! The *refine* stage: pre-inlines, trims and nests a profile, in place.
+
+mod call_order;
+mod cold;
+pub mod density;
+mod nest;
+mod preinline;
+
+use crate::options::Options;
+use crate::profile::summary::{CUTOFFS, ContextsByFunction, Percentile, Summary};
+use crate::profile::tree::{NodeId, Tree, attribute};
+use crate::profile::{Profile, Shape};
+use crate::symbolize::sizes::Sizes;
+
+/// Functions that every unit has a copy of under the same name, so that no profile of them can be matched.
+const AMBIGUOUS_PREFIXES: [&[u8]; 2] = [b"__cxx_global_var_init", b"__tls_init"];
+
+/// Counts that tell hot from cold. They are taken once, before anything is trimmed.
+#[derive(Clone, Copy)]
+struct Thresholds {
+    hot: u64,
+    cold: u64,
+    /// The least count among the hottest tenth.
+    peak: u64,
+}
+
+impl Thresholds {
+    fn new(summary: &Summary, options: &Options) -> Self {
+        let (percentiles, options) = (summary.percentiles(), &options.refine);
+        let at = |cutoff: u32| match cutoff {
+            0 => u64::MAX,
+            _ => percentiles
+                .get(CUTOFFS.partition_point(|&listed| listed < cutoff.into()))
+                .map_or(0, |&Percentile { min_count, .. }| min_count),
+        };
+        Self {
+            hot: options.profile_summary_hot_count.unwrap_or(at(options.profile_summary_cutoff_hot)),
+            cold: options.profile_summary_cold_count.unwrap_or(at(options.profile_summary_cutoff_cold)),
+            peak: at(100_000),
+        }
+    }
+}
+
+pub fn refine(mut profile: Profile, sizes: Option<Sizes>, options: &Options) -> Profile {
+    if profile.shape == Shape::Contexts {
+        refine_contexts(&mut profile, sizes, options);
+    } else if options.refine.trim_cold_profile {
+        let cold = Thresholds::new(&Summary::of(&profile, false), options).cold;
+        let is_kept: foldhash::HashSet<NodeId> =
+            profile.top_level().into_iter().filter(|&node| profile.total(node) >= cold).collect();
+        profile.tree.retain_children(Tree::ROOT, |_, node| is_kept.contains(&node));
+    }
+    let mark = if options.refine.mark_all_context_preinlined { attribute::SHOULD_BE_INLINED } else { 0 };
+    profile.traits.is_preinlined |= mark != 0;
+    filter_and_mark(&mut profile.tree, Tree::ROOT, profile.shape, mark);
+    profile
+}
+
+fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, options: &Options) {
+    let contexts = ContextsByFunction::new(profile);
+    let thresholds = Thresholds::new(&Summary::of_functions(profile, &contexts), options);
+    let is_preinlining = options.preinline.csspgo_preinliner;
+    if is_preinlining {
+        preinline::run(profile, contexts, sizes, thresholds, &options.preinline);
+    } else {
+        drop(contexts);
+    }
+    let options = &options.refine;
+    if options.csprof_merge_cold_context.unwrap_or(!is_preinlining) {
+        cold::merge(profile, thresholds.hot, options.csprof_max_cold_context_depth as usize, options.trim_cold_profile);
+    } else if options.trim_cold_profile {
+        cold::trim(profile, thresholds.hot, is_preinlining);
+    }
+    if options.gen_cs_nested_profile {
+        nest::run(profile, options.generate_merged_base_profiles);
+    }
+}
+
+fn filter_and_mark(tree: &mut Tree, parent: NodeId, shape: Shape, mark: u8) {
+    tree.retain_children(parent, |tree, node| {
+        let is_ambiguous = AMBIGUOUS_PREFIXES.iter().any(|prefix| tree.names.get(tree.name(node)).starts_with(prefix));
+        if is_ambiguous {
+            tree.set_value(node, None);
+        }
+        tree.add_attributes(node, mark);
+        filter_and_mark(tree, node, shape, mark);
+        // A context stands alone, so those of its callees stay.
+        !is_ambiguous || shape == Shape::Contexts
+    });
+}

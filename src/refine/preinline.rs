@@ -1,0 +1,210 @@
+//! The pre-inliner. It predicts which calls the compiler will inline, keeps the contexts of those, and folds every
+//! other context into the base profile of its function.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+
+use super::Thresholds;
+use super::call_order::{self, call_weight};
+use crate::options::PreinlineOptions;
+use crate::profile::Profile;
+use crate::profile::names::{Guid, NameId};
+use crate::profile::samples::Samples;
+use crate::profile::summary::ContextsByFunction;
+use crate::profile::tree::{NodeId, Tree, attribute};
+use crate::symbolize::sizes::Sizes;
+
+/// Without `sizes`, a context's size is its number of body entries.
+pub fn run(
+    profile: &mut Profile,
+    contexts: ContextsByFunction,
+    sizes: Option<Sizes>,
+    thresholds: Thresholds,
+    options: &PreinlineOptions,
+) {
+    let order = call_order::top_down(profile, thresholds.cold, options.sort_profiled_scc_member);
+    let mut inliner = Inliner { profile, sizes, thresholds, options, caller: Samples::default(), inlined: Vec::new() };
+    for function in order.into_iter().filter(|&function| !contexts.of(function).is_empty()) {
+        let base = inliner.profile.tree.base(function);
+        for &context in contexts.of(function) {
+            inliner.promote(context, base);
+        }
+        inliner.inline_into(function, base);
+    }
+    let mut bases = profile.tree.first_child(Tree::ROOT);
+    while let Some(base) = profile.tree.next(&mut bases) {
+        keep_inlined(&mut profile.tree, base);
+    }
+    profile.traits.is_preinlined = true;
+}
+
+fn keep_inlined(tree: &mut Tree, parent: NodeId) {
+    tree.retain_children(parent, |tree, node| {
+        keep_inlined(tree, node);
+        tree.is_pinned(node)
+    });
+}
+
+struct Inliner<'a> {
+    profile: &'a mut Profile,
+    sizes: Option<Sizes>,
+    thresholds: Thresholds,
+    options: &'a PreinlineOptions,
+    caller: Samples,
+    /// The base of the current function and what has been inlined into it, each with the index of its caller.
+    inlined: Vec<(NodeId, Option<usize>)>,
+}
+
+/// Only the rank is compared. Full ties fall as they do in libstdc++'s heap, which `BinaryHeap` matches.
+struct Candidate {
+    rank: Rank,
+    node: NodeId,
+    caller: usize,
+}
+
+/// Greater is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_free: bool,
+    weight: u64,
+    size: Reverse<u32>,
+    guid: Guid,
+}
+
+impl Ord for Candidate {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank.cmp(&other.rank)
+    }
+}
+
+impl PartialOrd for Candidate {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        self.rank == other.rank
+    }
+}
+
+impl Eq for Candidate {}
+
+impl Inliner<'_> {
+    /// Moves a context that was not inlined, with all under it, to its function's base. An empty node stays behind.
+    #[inline]
+    fn promote(&mut self, context: NodeId, base: NodeId) {
+        let tree = &self.profile.tree;
+        let context = tree.current(context);
+        if context != base && tree.value(context).is_some() && !tree.is_pinned(context) {
+            self.absorb(base, context);
+        }
+    }
+
+    /// Each node is merged away at most once, so all promotions together take linear time.
+    fn absorb(&mut self, destination: NodeId, source: NodeId) {
+        let mut children = self.profile.tree.take_children(source);
+        let marks = self.profile.tree.attributes(source) & attribute::SHOULD_BE_INLINED;
+        self.profile.move_samples(destination, source);
+        self.profile.tree.add_attributes(destination, marks);
+        while let Some(child) = self.profile.tree.next(&mut children) {
+            let tree = &mut self.profile.tree;
+            let Some(counterpart) = tree.find_child(destination, tree.site_of(child)) else {
+                tree.attach(destination, child, tree.site_of(child));
+                continue;
+            };
+            // Samples that move to an empty node keep their place in the order of promotion.
+            let is_adopted = tree.value(counterpart).is_none() && tree.value(child).is_some();
+            self.absorb(counterpart, child);
+            if is_adopted {
+                self.profile.tree.forward(child, counterpart);
+            }
+        }
+    }
+
+    fn inline_into(&mut self, function: NameId, base: NodeId) {
+        if self.profile.samples(base).is_none() {
+            return;
+        }
+        self.inlined.clear();
+        let mut size = self.size(function, base, None);
+        let options = self.options;
+        let budget = size.wrapping_mul(options.sample_profile_inline_growth_limit);
+        let budget = budget.min(options.sample_profile_inline_limit_max).max(options.sample_profile_inline_limit_min);
+
+        let mut candidates = BinaryHeap::new();
+        self.accept(base, None, &mut candidates);
+        while let Some(Candidate { rank, node, caller }) = candidates.pop().filter(|_| size < budget) {
+            if self.is_worth_inlining(node, rank) {
+                self.profile.tree.pin(node);
+                self.profile.tree.add_attributes(node, attribute::SHOULD_BE_INLINED);
+                size = size.wrapping_add(rank.size.0);
+                self.accept(node, Some(caller), &mut candidates);
+            }
+        }
+    }
+
+    /// Makes `node` part of the current function, and its callees candidates.
+    fn accept(&mut self, node: NodeId, caller: Option<usize>, candidates: &mut BinaryHeap<Candidate>) {
+        let index = self.inlined.len();
+        self.inlined.push((node, caller));
+        self.profile.samples(node).into_iter().for_each(|samples| self.caller.unpack(samples));
+        let (tree, mut callees) = (&self.profile.tree, Vec::new());
+        tree.children_in_order(node, &mut callees);
+        for callee in callees {
+            if let Some(weight) = call_weight(self.profile, &self.caller, callee) {
+                let size = self.size(tree.name(callee), callee, Some(index));
+                let rank =
+                    Rank { is_free: size == 0, weight, size: Reverse(size), guid: tree.names.guid(tree.name(callee)) };
+                candidates.push(Candidate { rank, node: callee, caller: index });
+            }
+        }
+    }
+
+    fn size(&self, function: NameId, node: NodeId, caller: Option<usize>) -> u32 {
+        let Some(sizes) = &self.sizes else {
+            return self.profile.samples(node).map_or(0, |samples| samples.body().count() as u32);
+        };
+        let (tree, mut link) = (&self.profile.tree, (node, caller));
+        let callers = std::iter::from_fn(|| {
+            let call = tree.frame(link.0).1;
+            link = self.inlined[link.1?];
+            Some((tree.name(link.0), call))
+        });
+        sizes.get(function, callers, &tree.names)
+    }
+
+    fn is_worth_inlining(&self, node: NodeId, Rank { weight, size: Reverse(size), .. }: Rank) -> bool {
+        let (options, Thresholds { cold, peak, .. }) = (self.options, self.thresholds);
+        let was_inlined = self.profile.tree.attributes(node) & attribute::WAS_INLINED != 0;
+        if options.csspgo_replay_preinline {
+            return was_inlined;
+        }
+        let cold_limit = options.sample_profile_cold_inline_threshold;
+        if weight <= cold {
+            return size < cold_limit as u32;
+        }
+        // The limit grows with how hot the call is, between the cold threshold and the hottest tenth.
+        let hotness = if peak <= cold { 1.0 } else { ((weight - cold) as f64 / (peak - cold) as f64).min(1.0) };
+        let limit =
+            f64::from(options.sample_profile_hot_inline_threshold) * hotness * 100.0 + f64::from(cold_limit) + 1.0;
+        let factor = if was_inlined { options.csspgo_preinliner_multiplier_for_previous_inlining } else { 1 };
+        size < (limit as i64 as u32).wrapping_mul(factor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The order in which libstdc++'s `std::priority_queue` returns six equal items.
+    #[test]
+    fn full_ties_fall_as_in_libstdcxx() {
+        let rank = Rank { is_free: false, weight: 1, size: Reverse(1), guid: Guid(1) };
+        let mut heap = BinaryHeap::new();
+        (0..6).for_each(|index| heap.push(Candidate { rank, node: NodeId(index), caller: 0 }));
+        let order: Vec<u32> = std::iter::from_fn(|| heap.pop()).map(|candidate| candidate.node.0).collect();
+        assert_eq!(order, [0, 2, 5, 4, 1, 3,]);
+    }
+}
