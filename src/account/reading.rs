@@ -52,6 +52,7 @@ pub struct Reading {
     with_branches: u64,
     with_stacks: u64,
     not_selected: u64,
+    in_binary: u64,
     lost: u64,
     mapping_events: u64,
     is_mapped: bool,
@@ -97,9 +98,17 @@ impl Reading {
         for (event, counts) in census.events.iter().filter(|(_, counts)| counts.with_branches != 0) {
             add(self.events.entry(event.clone()).or_default(), counts.with_branches);
         }
-        for (_, file, count) in recording.sampled_files().into_iter().filter(|(id, ..)| !own_files.contains(id)) {
-            add(self.other_files.entry(file.path.clone()).or_default(), count);
+        for (id, file, count) in recording.sampled_files() {
+            add(
+                if own_files.contains(&id) {
+                    &mut self.in_binary
+                } else {
+                    self.other_files.entry(file.path.clone()).or_default()
+                },
+                count,
+            );
         }
+        add(&mut self.in_binary, if own_files.is_empty() { statistics.located } else { 0 });
 
         let has_stacks = statistics.with_stack != 0 || statistics.in_prologue != 0;
         self.flat_inputs.note((statistics.without_stack != 0 && !has_stacks).then(name));
@@ -260,7 +269,7 @@ impl Reading {
     }
 
     fn account(&self, binary: &Binary) -> ProfileAccount {
-        let Statistics { with_stack, without_stack, in_prologue, located, .. } = self.statistics;
+        let Statistics { with_stack, without_stack, in_prologue, .. } = self.statistics;
         let (used, no_call_stack) =
             if self.has_contexts { (with_stack, without_stack) } else { (with_stack.saturating_add(without_stack), 0) };
         let reached = [self.not_selected, used, no_call_stack, in_prologue];
@@ -282,7 +291,7 @@ impl Reading {
             samples: SampleAccount {
                 read: self.samples.saturating_add(self.damaged.count),
                 used,
-                in_binary: located,
+                in_binary: self.in_binary,
                 dropped,
             },
             other_files,

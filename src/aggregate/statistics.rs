@@ -6,7 +6,7 @@ use crate::trace::census::Examples;
 
 #[derive(Default)]
 pub struct Statistics {
-    /// Samples taken while the program was in the binary.
+    /// Samples taken at the binary's addresses, for a trace that has no mappings to tell.
     pub located: u64,
     /// Samples that were counted, with and without a call stack.
     pub with_stack: u64,

@@ -45,7 +45,9 @@ impl<'a> FlatBuilder<'a> {
         }
         for &((source, target), count) in &survey.branches {
             let Some(&callee) = callees.get(&target) else { continue };
-            if let Some(run) = source_map.at(source) {
+            if let Some(run) =
+                source_map.at(self.symbols.external_stand_in.filter(|_| source.is_external()).unwrap_or(source))
+            {
                 self.push(run.path, run.location, Counted::Calls(callee), count);
             }
             let node = self.profile.tree.base(callee);

@@ -98,12 +98,12 @@ impl Inliner<'_> {
         let tree = &self.profile.tree;
         let context = tree.current(context);
         if context != base && tree.value(context).is_some() && !tree.is_pinned(context) {
-            self.absorb(base, context);
+            self.absorb(base, context, context);
         }
     }
 
     /// Each node is merged away at most once, so all promotions together take linear time.
-    fn absorb(&mut self, destination: NodeId, source: NodeId) {
+    fn absorb(&mut self, destination: NodeId, source: NodeId, promoted: NodeId) {
         let mut children = self.profile.tree.take_children(source);
         let marks = self.profile.tree.attributes(source) & attribute::SHOULD_BE_INLINED;
         self.profile.move_samples(destination, source);
@@ -114,9 +114,15 @@ impl Inliner<'_> {
                 tree.attach(destination, child, tree.site_of(child));
                 continue;
             };
+            // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With recursion
+            // collapsed it has only a head count, so this is common, and has to be matched.
+            if counterpart == promoted {
+                self.profile.remove_samples(child);
+            }
+            let tree = &self.profile.tree;
             // Samples that move to an empty node keep their place in the order of promotion.
             let is_adopted = tree.value(counterpart).is_none() && tree.value(child).is_some();
-            self.absorb(counterpart, child);
+            self.absorb(counterpart, child, promoted);
             if is_adopted {
                 self.profile.tree.forward(child, counterpart);
             }
