@@ -71,8 +71,10 @@ impl ElfFile {
         check_identity(&file)?;
         let data = &ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(data)?;
-        if header.e_machine(LE) != elf::EM_X86_64 {
-            return Err(other_architecture(header.e_machine(LE)));
+        match header.e_machine(LE) {
+            elf::EM_X86_64 => {}
+            elf::EM_AARCH64 => return Err(other_architecture("AArch64")),
+            other => return Err(other_architecture(&format!("ELF machine {other:?}"))),
         }
         let within_file = |(offset, size): (u64, u64)| {
             let end = offset.checked_add(size).filter(|&end| size == 0 || end <= metadata.len());
@@ -185,8 +187,7 @@ fn check_identity(file: &File) -> Result<()> {
     }
 }
 
-fn other_architecture(machine: impl std::fmt::Debug) -> Error {
-    let machine = format!("{machine:?}");
-    Error::new(format_args!("the binary is for {}, and profgen reads only x86-64", machine.trim_matches('"')))
+fn other_architecture(machine: &str) -> Error {
+    Error::new(format_args!("the binary is for {machine}, and profgen reads only x86-64"))
         .fix("use llvm-profgen or AutoFDO for other architectures")
 }

@@ -24,6 +24,9 @@ fn mapped_offsets(segment: &Segment) -> std::ops::Range<u64> {
 }
 
 impl Layout {
+    /// The layout in which code addresses are ELF addresses.
+    pub const AT_ZERO: Self = Self { base: ElfAddress(0), segments: Vec::new() };
+
     pub fn of(elf: &ElfFile) -> Result<Self> {
         let Some(text) = elf.segments.iter().find(|segment| segment.is_executable) else {
             let what = if elf.is_relocatable { "this is an object file" } else { "the file has no executable segment" };

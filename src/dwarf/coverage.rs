@@ -3,30 +3,57 @@
 use std::collections::BTreeMap;
 
 use super::files::Session;
-use crate::address::{CodeAddress, CodeRange, ElfAddress};
+use crate::address::{CodeAddress, CodeRange, ElfAddress, coalesce};
 use crate::binary::layout::Layout;
 
-/// `ranges` are those that each unit's root entry states. `.debug_aranges` overrides them for the units it lists.
-pub fn by_unit(
-    session: &Session,
-    unit_offsets: &[usize],
-    mut ranges: Vec<Vec<CodeRange>>,
-    layout: &Layout,
-) -> Vec<(CodeRange, u32)> {
-    for header in session.dwarf.debug_aranges.headers().map_while(Result::ok) {
-        if let Ok(unit) = unit_offsets.binary_search(&header.debug_info_offset().0) {
-            let listed = header.entries().map_while(Result::ok).map(|entry| entry.range());
-            ranges[unit] = listed.map(|range| layout.clamp(ElfAddress(range.begin), ElfAddress(range.end))).collect();
+/// Linkers move the debug info of code that they discard to address 0, so this is its second byte.
+pub const IN_DISCARDED_CODE: u32 = 1;
+
+/// The addresses that one unit says it covers.
+#[derive(Default)]
+pub struct Claim {
+    ranges: Vec<CodeRange>,
+    has_discarded_code: bool,
+}
+
+impl Claim {
+    pub fn new(stated: impl Iterator<Item = gimli::Range>, layout: &Layout) -> Self {
+        let mut claim = Self::default();
+        for range in stated {
+            claim.has_discarded_code |= (range.begin..range.end).contains(&IN_DISCARDED_CODE.into());
+            claim.ranges.push(layout.clamp(ElfAddress(range.begin), ElfAddress(range.end)));
         }
+        coalesce(&mut claim.ranges);
+        claim
     }
-    let claims =
-        ranges.into_iter().zip(0..).flat_map(|(ranges, unit)| ranges.into_iter().map(move |range| (range, unit)));
-    settle(claims)
+}
+
+pub struct Coverage {
+    /// Sorted and disjoint.
+    pub units: Vec<(CodeRange, u32)>,
+    /// The unit that answers for [`IN_DISCARDED_CODE`].
+    pub discarding_unit: Option<u32>,
+}
+
+impl Coverage {
+    /// `.debug_aranges` overrides the claims of the units that it lists.
+    pub fn new(session: &Session, unit_offsets: &[usize], mut claims: Vec<Claim>, layout: &Layout) -> Self {
+        for header in session.dwarf.debug_aranges.headers().map_while(Result::ok) {
+            if let Ok(unit) = unit_offsets.binary_search(&header.debug_info_offset().0) {
+                claims[unit] = Claim::new(header.entries().map_while(Result::ok).map(|entry| entry.range()), layout);
+            }
+        }
+        let discarding_unit = claims.iter().position(|claim| claim.has_discarded_code).map(|unit| unit as u32);
+        let ranges = claims
+            .into_iter()
+            .zip(0..)
+            .flat_map(|(claim, unit)| claim.ranges.into_iter().map(move |range| (range, unit)));
+        Self { units: settle(ranges), discarding_unit }
+    }
 }
 
 /// The unit that has the addresses just below keeps going while it can. Otherwise the first unit wins.
 fn settle(claims: impl Iterator<Item = (CodeRange, u32)>) -> Vec<(CodeRange, u32)> {
-    let claims = claims.filter(|(range, _)| !range.is_empty());
     let mut edges: Vec<_> = claims.flat_map(|(range, unit)| [(range.start, unit, 1), (range.end, unit, -1)]).collect();
     edges.sort_unstable();
     let mut open_claims = BTreeMap::<u32, i32>::new();

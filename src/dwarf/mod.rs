@@ -14,6 +14,7 @@ mod source_map;
 
 use std::path::{Path, PathBuf};
 
+use coverage::Coverage;
 use files::{Files, Session};
 use rayon::prelude::*;
 pub use source_map::{Detail, Run, SourceMap};
@@ -45,8 +46,7 @@ pub struct DebugInfo {
     layout: Layout,
     /// The offset of each unit in `.debug_info`.
     units: Vec<usize>,
-    /// Which unit answers for which addresses; sorted and disjoint.
-    coverage: Vec<(CodeRange, u32)>,
+    coverage: Coverage,
     /// In the order of the entries, those of split units last.
     subprograms: Vec<Subprogram>,
     /// Split units that could not be opened.
@@ -75,8 +75,8 @@ impl DebugInfo {
         skimmed.sort_unstable_by_key(|&(offset, _)| offset);
 
         let units: Vec<usize> = skimmed.iter().map(|&(offset, _)| offset).collect();
-        let own_ranges = skimmed.iter_mut().map(|(_, unit)| std::mem::take(&mut unit.ranges)).collect();
-        let coverage = coverage::by_unit(&Session::new(&files), &units, own_ranges, layout);
+        let claims = skimmed.iter_mut().map(|(_, unit)| std::mem::take(&mut unit.claim)).collect();
+        let coverage = Coverage::new(&Session::new(&files), &units, claims, layout);
         let missing_dwo_files = skimmed.iter_mut().filter_map(|(_, unit)| unit.missing_dwo.take()).collect();
         skimmed.sort_by_key(|(_, unit)| unit.is_split);
         let subprograms = skimmed.into_iter().flat_map(|(_, unit)| unit.subprograms).collect();

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use gimli::{Abbreviation, UnitOffset, UnitRef};
 
-use super::files::OpenUnit;
+use super::coverage::Claim;
+use super::files::{OpenUnit, Place};
 use super::{DieRef, Subprogram, origin};
-use crate::address::{CodeRange, ElfAddress};
+use crate::address::ElfAddress;
 use crate::binary::functions::NameHash;
 use crate::binary::layout::Layout;
 use crate::binary::paged::Paged;
@@ -19,7 +20,8 @@ const LOOKAHEAD: usize = 4096;
 const PLANNED_CODES: usize = 1 << 14;
 
 pub struct Skimmed {
-    pub ranges: Vec<CodeRange>,
+    /// What the root entry says that the unit covers.
+    pub claim: Claim,
     pub subprograms: Vec<Subprogram>,
     pub is_split: bool,
     pub missing_dwo: Option<PathBuf>,
@@ -43,10 +45,8 @@ pub fn unit(open: &OpenUnit, index: u32, layout: &Layout) -> Result<Skimmed> {
             function: name.filter(|_| is_in_code(range)),
         }));
     }
-    let ranges = open.dwarf(super::files::Place::Main).unit_ranges(&open.skeleton)?;
-    let mut ranges = ranges.map(|range| range.map(clamp)).collect::<gimli::Result<Vec<_>>>()?;
-    crate::address::coalesce(&mut ranges);
-    Ok(Skimmed { ranges, subprograms, is_split: open.is_split(), missing_dwo: open.missing_dwo.clone() })
+    let claim = Claim::new(open.dwarf(Place::Main).unit_ranges(&open.skeleton)?.map_while(Result::ok), layout);
+    Ok(Skimmed { claim, subprograms, is_split: open.is_split(), missing_dwo: open.missing_dwo.clone() })
 }
 
 /// The unit offsets of the subprogram entries that have addresses.

@@ -5,11 +5,13 @@ use std::sync::Mutex;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use super::coverage::IN_DISCARDED_CODE;
 use super::files::{OpenUnit, Session};
 use super::inlines::Scopes;
 use super::lines::{self, Row};
-use super::{DebugInfo, DieRef, discriminator, origin};
+use super::{DebugInfo, DieRef, discriminator, origin, skim};
 use crate::address::{CodeAddress, CodeRange, intersection, overlaps};
+use crate::binary::layout::Layout;
 use crate::error::Result;
 use crate::profile::inline_paths::{InlinePaths, PathId};
 use crate::profile::location::Location;
@@ -96,7 +98,7 @@ impl DebugInfo {
         paths: &mut InlinePaths,
     ) -> Result<SourceMap> {
         let mut tasks = HashMap::<u32, Task>::default();
-        for (range, unit) in &self.coverage {
+        for (range, unit) in &self.coverage.units {
             overlaps(wanted, range.clone()).for_each(|part| tasks.entry(*unit).or_default().wanted.push(part));
         }
         for subprogram in &self.subprograms {
@@ -113,7 +115,7 @@ impl DebugInfo {
         tasks.into_iter().par_bridge().try_for_each_init(
             || Session::new(&self.files),
             |session, (unit, task)| {
-                session.visit(self.units[unit as usize], |unit| self.map_unit(unit, task, detail, &shared))
+                session.visit(self.units[unit as usize], |unit| map_unit(unit, task, detail, &self.layout, &shared))
             },
         )?;
         let mut runs = unshare(shared).runs;
@@ -122,29 +124,43 @@ impl DebugInfo {
         Ok(SourceMap(runs))
     }
 
-    fn map_unit(&self, unit: &OpenUnit, mut task: Task, detail: Detail, shared: &Mutex<Shared>) -> Result<()> {
-        let rows = match detail {
-            Detail::Lines => lines::rows(&unit.skeleton, &task.wanted, &self.layout)?,
-            Detail::ProbeIndexes => Vec::new(),
-        };
-        let mut mapper = Mapper { unit, detail, shared, functions: HashMap::default() };
-        let mut runs = Vec::new();
-        task.functions.sort_unstable_by_key(|(range, _)| range.start);
-        let mut rest = &task.functions[..];
-        while let Some((span, dies)) = take_overlapping(&mut rest) {
-            let mut scopes = Scopes::default();
-            dies.iter().try_for_each(|die| scopes.read(unit.entries_ref(), die.offset as usize, &self.layout))?;
-            let mut resolved = vec![None; scopes.scopes.len()];
-            for (piece, scope) in scopes.pieces() {
-                for part in overlaps(&task.wanted, intersection(&piece, &span)) {
-                    let frame = mapper.resolve(&scopes, &mut resolved, scope)?;
-                    frame.push_runs(part, &rows, &mut runs);
-                }
-            }
-            lock(shared).runs.append(&mut runs);
-        }
-        Ok(())
+    /// The inline stack that LLVM's symbolizer finds in discarded code, wherever the binary's own code starts.
+    pub fn discarded_code(&self, names: &mut Names, paths: &mut InlinePaths) -> Result<Option<Run>> {
+        let Some(index) = self.coverage.discarding_unit else { return Ok(None) };
+        let (address, shared) = (CodeAddress(IN_DISCARDED_CODE), Mutex::new(Shared { names, paths, runs: Vec::new() }));
+        Session::new(&self.files).visit(self.units[index as usize], |unit| {
+            let subprograms = skim::unit(unit, index, &Layout::AT_ZERO)?.subprograms.into_iter();
+            let functions =
+                subprograms.filter(|found| found.range.start <= address).map(|found| (found.range, found.die));
+            let task = Task { wanted: vec![address..address.next(); 1], functions: functions.collect() };
+            map_unit(unit, task, Detail::Lines, &Layout::AT_ZERO, &shared)
+        })?;
+        Ok(unshare(shared).runs.pop())
     }
+}
+
+fn map_unit(unit: &OpenUnit, mut task: Task, detail: Detail, layout: &Layout, shared: &Mutex<Shared>) -> Result<()> {
+    let rows = match detail {
+        Detail::Lines => lines::rows(&unit.skeleton, &task.wanted, layout)?,
+        Detail::ProbeIndexes => Vec::new(),
+    };
+    let mut mapper = Mapper { unit, detail, shared, functions: HashMap::default() };
+    let mut runs = Vec::new();
+    task.functions.sort_unstable_by_key(|(range, _)| range.start);
+    let mut rest = &task.functions[..];
+    while let Some((span, dies)) = take_overlapping(&mut rest) {
+        let mut scopes = Scopes::default();
+        dies.iter().try_for_each(|die| scopes.read(unit.entries_ref(), die.offset as usize, layout))?;
+        let mut resolved = vec![None; scopes.scopes.len()];
+        for (piece, scope) in scopes.pieces() {
+            for part in overlaps(&task.wanted, intersection(&piece, &span)) {
+                let frame = mapper.resolve(&scopes, &mut resolved, scope)?;
+                frame.push_runs(part, &rows, &mut runs);
+            }
+        }
+        lock(shared).runs.append(&mut runs);
+    }
+    Ok(())
 }
 
 /// Takes the first function range and all that overlap it. Returns their span, and their entries in file order.

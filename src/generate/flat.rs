@@ -46,7 +46,7 @@ impl<'a> FlatBuilder<'a> {
         for &((source, target), count) in &survey.branches {
             let Some(&callee) = callees.get(&target) else { continue };
             if let Some(run) =
-                source_map.at(self.symbols.external_stand_in.filter(|_| source.is_external()).unwrap_or(source))
+                source_map.at(source).or(self.symbols.external_caller.as_ref().filter(|_| source.is_external()))
             {
                 self.push(run.path, run.location, Counted::Calls(callee), count);
             }

@@ -13,12 +13,12 @@ use sizes::Sizes;
 use spans::Span;
 use survey::Survey;
 
-use crate::address::{CodeAddress, CodeRange, ElfAddress, coalesce};
+use crate::address::{CodeAddress, CodeRange, coalesce};
 use crate::aggregate::Counts;
 use crate::binary::Binary;
 use crate::binary::functions::{FunctionId, NameHash, NameSource, Origin};
 use crate::binary::symbols::{canonical_name, origin_name};
-use crate::dwarf::{Detail, SourceMap};
+use crate::dwarf::{Detail, Run, SourceMap};
 use crate::error::{InFile, Result};
 use crate::generate::recursion::ContextLimits;
 use crate::options::Options;
@@ -41,8 +41,8 @@ pub struct Symbols {
     pub probes: Option<Probes>,
     /// The function that a branch to each of these addresses calls.
     pub callees: HashMap<CodeAddress, NameId>,
-    /// The address at which a branch from outside the binary is looked up, if any.
-    pub external_stand_in: Option<CodeAddress>,
+    /// With `--llvm-compat`, where a flat line-based profile puts the calls that come from outside the binary.
+    pub external_caller: Option<Run>,
 }
 
 pub struct Symbolized {
@@ -59,11 +59,6 @@ pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<
     let is_counting_only = options.output.skip_symbolization;
     let needs_sizes = counts.has_contexts && !is_counting_only && options.preinline.needs_sizes();
 
-    // llvm-profgen looks up the marker for "external" as address 1, where it finds discarded code.
-    let is_entered = survey.branches.last().is_some_and(|((source, _), _)| source.is_external());
-    let stand_in = binary.layout.code_address(ElfAddress(1)).filter(|_| options.generate.llvm_compat && is_entered);
-    symbolizer.symbols.external_stand_in = stand_in;
-
     let mut wanted: Vec<CodeRange> = Vec::new();
     if !counts.has_contexts && !is_counting_only {
         symbolizer.symbols.spans = spans::with_fill(&survey.ranges, binary, options);
@@ -71,10 +66,17 @@ pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<
     }
     if is_line_based && (counts.has_contexts || !is_counting_only) {
         let loads = counts.vtable_loads.iter().map(|loads| loads.instruction);
-        let instructions = survey.branch_sources().chain(survey.calls.iter().copied()).chain(loads).chain(stand_in);
+        let instructions = survey.branch_sources().chain(survey.calls.iter().copied()).chain(loads);
         wanted.extend(instructions.map(|address| address..address.next()).chain(survey.range_extents()));
     } else {
         wanted.clear();
+    }
+
+    // llvm-profgen marks external addresses as 1, and then finds discarded code there.
+    let is_entered = survey.branches.last().is_some_and(|((source, _), _)| source.is_external());
+    if options.generate.llvm_compat && is_entered && is_line_based && !symbolizer.symbols.spans.is_empty() {
+        let Symbolizer { names, symbols, .. } = &mut symbolizer;
+        symbols.external_caller = binary.debug_info.discarded_code(names, &mut symbols.paths)?;
     }
 
     let mut profiled = Vec::new();
@@ -84,11 +86,7 @@ pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<
         // llvm-profgen has the addresses of callers only in probe mode, and sizes follow from which functions it knows.
         let callers = survey.calls.iter().copied().filter(|_| !is_line_based);
         profiled.extend(
-            starts
-                .chain(branch_ends)
-                .chain(callers)
-                .chain(stand_in)
-                .filter_map(|address| binary.functions.function_at(address)),
+            starts.chain(branch_ends).chain(callers).filter_map(|address| binary.functions.function_at(address)),
         );
     }
     symbolizer.symbols.survey = survey;
