@@ -240,13 +240,19 @@ impl CounterCache {
         true
     }
 
-    /// Starts a counter that is not in the cache.
+    /// Counts a step, unless it has neither a run nor a branch. It stays in the cache only if `is_cached`.
     #[inline]
-    pub fn insert(&mut self, key: Key, count: u64, counters: &Counters) {
-        let set = self.set(key);
-        let old = set[1];
-        *set = [(key, count), set[0]];
-        self.evict(old, counters);
+    pub fn add(&mut self, stack: StackId, step: Step, count: u64, is_cached: bool, counters: &Counters) {
+        let key = Key::new(stack, step);
+        if step.range().is_none() && step.branch().is_none() || self.add_if_present(key, count) {
+            return;
+        }
+        let mut evicted = (key, count);
+        if is_cached {
+            let set = self.set(key);
+            (evicted, *set) = (set[1], [evicted, set[0]]);
+        }
+        self.evict(evicted, counters);
     }
 
     pub fn flush(mut self, counters: &Counters) {
@@ -287,10 +293,10 @@ mod tests {
                 [(); 3].map(|()| CodeAddress([0, 1, 77, 4000, 1 << 31, u32::MAX][random.usize(..6)]));
             let key = Key::new(StackId(random.u32(..600) << (random.u32(..3) * 10)), Step { source, target, start });
             let count = random.u64(..) >> random.u32(..64);
-            add(expected.entry(key).or_default(), count);
-            if !cache.add_if_present(key, count) {
-                cache.insert(key, count, &counters);
+            if !start.is_external() || !target.is_external() {
+                add(expected.entry(key).or_default(), count);
             }
+            cache.add(key.stack(), key.step(), count, random.bool(), &counters);
         }
         cache.flush(&counters);
         let mut found: Vec<Counter> = counters.finish().iter().flat_map(PackedCounters::iter).collect();

@@ -35,14 +35,17 @@ impl<'a> Addresses<'a> {
         Self { binary, start: load.span.start.0, len: load.span.end.0 - load.span.start.0, reading: Reading::Runtime }
     }
 
+    /// The code address, whether or not an instruction starts there.
+    #[inline]
+    pub fn unchecked(&self, address: RuntimeAddress) -> CodeAddress {
+        let distance = address.0.wrapping_sub(self.start);
+        if distance < self.len { CodeAddress(distance as u32) } else { CodeAddress::EXTERNAL }
+    }
+
     #[inline]
     pub fn classify(&self, address: RuntimeAddress) -> (CodeAddress, Class) {
-        match address.0.wrapping_sub(self.start) {
-            distance if distance < self.len => {
-                (CodeAddress(distance as u32), self.binary.code.class(CodeAddress(distance as u32)))
-            }
-            _ => (CodeAddress::EXTERNAL, Class::Outside),
-        }
+        let address = self.unchecked(address);
+        (address, self.binary.code.class(address))
     }
 
     /// The instruction that the frame at `index` points to.

@@ -8,15 +8,17 @@ use crate::address::CodeAddress;
 use crate::binary::Binary;
 use crate::binary::code::Class;
 use crate::support::add;
-use crate::trace::Sample;
+
 use crate::trace::spaces::Load;
+use crate::trace::{Branch, Sample};
 
 const EXTERNAL: CodeAddress = CodeAddress::EXTERNAL;
 
 /// Stands for the call before a return address that follows none, as after a retpoline or a context switch.
 const NO_CALL: CodeAddress = CodeAddress::LIMIT;
 
-const PUSH_CACHE_BITS: u32 = 13;
+const PUSH_CACHE_BITS: u32 = 14;
+const LEAF_CACHE_BITS: u32 = 12;
 
 /// A branch with at least one end in the binary.
 #[derive(Clone, Copy)]
@@ -43,6 +45,8 @@ pub struct Unwinder<'a> {
     counters: CounterCache,
     /// Recent answers of [`Self::caller`], by stack and return address.
     pushes: Box<[((StackId, CodeAddress), Caller)]>,
+    /// Recent answers of [`Binary::is_prologue_or_epilogue`].
+    leaves: Box<[(CodeAddress, bool)]>,
     entries: Vec<Entry>,
     callers: Vec<Caller>,
 }
@@ -57,6 +61,7 @@ impl<'a> Unwinder<'a> {
             statistics: Statistics::default(),
             counters: CounterCache::new(),
             pushes: vec![vacant; if ignore_stacks { 0 } else { 1 << PUSH_CACHE_BITS }].into(),
+            leaves: vec![(EXTERNAL, false); 1 << LEAF_CACHE_BITS].into(),
             entries: Vec::new(),
             callers: Vec::new(),
         }
@@ -72,58 +77,58 @@ impl<'a> Unwinder<'a> {
         if load.span.contains(&sample.location) {
             add(&mut self.statistics.located, sample.count);
         }
-        self.read_branches(sample, addresses);
-        if self.entries.is_empty() {
-            return;
+        let is_internal = |address| addresses.classify(address).1.is_instruction();
+        if !sample.branches.iter().any(|branch| is_internal(branch.to) || is_internal(branch.from)) {
+            // For another build, that can be all samples; the branches must still be seen not to fit.
+            return sample.branches.iter().for_each(|&branch| _ = self.entry(branch, addresses));
         }
         let Some(&leaf) = sample.frames.first() else {
             add(&mut self.statistics.without_stack, sample.count);
-            return self.count_flat(StackId::ABSENT, sample.count, counters);
+            return self.count_flat(StackId::ABSENT, sample, addresses, counters);
         };
         let addresses = addresses.for_frames(sample, load, &mut self.statistics);
         let leaf = addresses.frame(sample, 0, leaf);
-        if !leaf.is_external() && self.binary.is_prologue_or_epilogue(leaf) {
+        if !leaf.is_external() && self.is_prologue_or_epilogue(leaf) {
             return add(&mut self.statistics.in_prologue, sample.count);
         }
         add(&mut self.statistics.with_stack, sample.count);
         if self.ignore_stacks {
-            self.count_flat(StackId::EMPTY, sample.count, counters);
+            self.count_flat(StackId::EMPTY, sample, addresses, counters);
         } else {
             self.read_stack(sample, addresses, leaf);
-            self.count_in_context(sample.count, counters);
+            self.count_in_context(sample, addresses, counters);
         }
     }
 
     #[inline]
-    fn read_branches(&mut self, sample: &Sample, addresses: Addresses) {
-        self.entries.clear();
-        let mut fitting = 0;
-        for branch in sample.branches {
-            let ((source, class), (target, target_class)) =
-                (addresses.classify(branch.from), addresses.classify(branch.to));
-            if class.transfers_control() && target_class.is_instruction() {
-                fitting += 1;
-                self.entries.push(Entry { source, target, class });
-                continue;
-            }
-            // An interrupt can leave the binary from any instruction; nothing else leaves from a plain one.
-            if class == Class::Interior || class == Class::Plain && target_class != Class::Outside {
-                self.statistics.misfits.note(source);
-            } else if target_class == Class::Interior {
-                self.statistics.misfits.note(target);
-            } else {
-                fitting += u64::from(class.transfers_control());
-            }
-            let internal = |address, class: Class| if class.is_instruction() { address } else { EXTERNAL };
-            if class.is_instruction() || target_class.is_instruction() {
-                self.entries.push(Entry {
-                    source: internal(source, class),
-                    target: internal(target, target_class),
-                    class,
-                });
-            }
+    fn is_prologue_or_epilogue(&mut self, leaf: CodeAddress) -> bool {
+        let slot = &mut self.leaves[(leaf.0.wrapping_mul(0x9e37_79b9) >> (32 - LEAF_CACHE_BITS)) as usize];
+        if slot.0 != leaf {
+            *slot = (leaf, self.binary.is_prologue_or_epilogue(leaf));
         }
-        self.statistics.fitting += fitting;
+        slot.1
+    }
+
+    /// Checks a branch against the code. Gives nothing if neither end is one of the binary's instructions.
+    #[inline(always)]
+    fn entry(&mut self, branch: Branch, addresses: Addresses) -> Option<Entry> {
+        let ((source, class), (target, target_class)) =
+            (addresses.classify(branch.from), addresses.classify(branch.to));
+        if class.transfers_control() && target_class.is_instruction() {
+            self.statistics.fitting += 1;
+            return Some(Entry { source, target, class });
+        }
+        // An interrupt can leave the binary from any instruction; nothing else leaves from a plain one.
+        if class == Class::Interior || class == Class::Plain && target_class != Class::Outside {
+            self.statistics.misfits.note(source);
+        } else if target_class == Class::Interior {
+            self.statistics.misfits.note(target);
+        } else {
+            self.statistics.fitting += u64::from(class.is_instruction() || target_class.is_instruction());
+        }
+        let internal = |address, class: Class| if class.is_instruction() { address } else { EXTERNAL };
+        let entry = Entry { source: internal(source, class), target: internal(target, target_class), class };
+        (class.is_instruction() || target_class.is_instruction()).then_some(entry)
     }
 
     /// Leaves the sample's callers in `self.callers`, outermost first.
@@ -152,16 +157,34 @@ impl<'a> Unwinder<'a> {
         add(&mut self.statistics.truncated_stacks, if was_truncated { sample.count } else { 0 });
     }
 
-    fn count_flat(&mut self, stack: StackId, count: u64, counters: &Counters) {
-        for index in 0..self.entries.len() {
-            self.count_step(stack, index, count, counters);
+    /// Only steps that fit the code enter the cache, so one that is found there needs no look at the code at all.
+    fn count_flat(&mut self, stack: StackId, sample: &Sample, addresses: Addresses, counters: &Counters) {
+        let (mut start, mut found) = (EXTERNAL, 0);
+        for &branch in sample.branches.iter().rev() {
+            let step = Step { source: addresses.unchecked(branch.from), target: addresses.unchecked(branch.to), start };
+            if step.source.is_external() && step.target.is_external() {
+                continue;
+            }
+            if self.counters.add_if_present(Key::new(stack, step), sample.count) {
+                (start, found) = (step.target, found + 1);
+                continue;
+            }
+            let misfits = self.statistics.misfits.count;
+            if let Some(Entry { source, target, .. }) = self.entry(branch, addresses) {
+                let (step, _) = self.check_run(Step { source, target, start });
+                self.counters.add(stack, step, sample.count, misfits == self.statistics.misfits.count, counters);
+                start = target;
+            }
         }
+        self.statistics.fitting += found;
     }
 
-    fn count_in_context(&mut self, count: u64, counters: &Counters) {
+    fn count_in_context(&mut self, sample: &Sample, addresses: Addresses, counters: &Counters) {
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.clear();
+        entries.extend(sample.branches.iter().filter_map(|&branch| self.entry(branch, addresses)));
         let (mut sampled_depth, mut is_broken) = (self.callers.len(), false);
-        for index in 0..self.entries.len() {
-            let Entry { source, target, class } = self.entries[index];
+        for (index, &Entry { source, target, class }) in entries.iter().enumerate() {
             if is_broken {
                 self.callers.clear();
             } else if class == Class::Call {
@@ -179,8 +202,16 @@ impl<'a> Unwinder<'a> {
                 }
             }
             let stack = if source.is_external() { StackId::EMPTY } else { self.stack() };
-            is_broken |= !self.count_step(stack, index, count, counters);
+            let older = entries.get(index + 1);
+            let step = Step { source, target, start: older.map_or(EXTERNAL, |older| older.target) };
+            is_broken |= older.is_some() && step.start.is_external() != source.is_external();
+            if !self.counters.add_if_present(Key::new(stack, step), sample.count) {
+                let (step, is_possible) = self.check_run(step);
+                self.counters.add(stack, step, sample.count, true, counters);
+                is_broken |= !is_possible;
+            }
         }
+        self.entries = entries;
     }
 
     /// `sampled_depth` is how many of the callers are still those of the sample's own stack.
@@ -193,34 +224,18 @@ impl<'a> Unwinder<'a> {
         self.statistics.open_calls_missing += u64::from(is_sampled && !is_matched);
     }
 
-    /// Counts an entry with the run that led to it. Returns whether that run was possible.
-    #[inline(always)]
-    fn count_step(&mut self, stack: StackId, index: usize, count: u64, counters: &Counters) -> bool {
-        let Entry { source, target, .. } = self.entries[index];
-        let older = self.entries.get(index + 1).copied();
-        let step = Step { source, target, start: older.map_or(EXTERNAL, |older| older.target) };
-        // A run is checked before it enters the cache, so one that is there needs no check.
-        let is_valid = self.counters.add_if_present(Key::new(stack, step), count)
-            || self.count_new_step(stack, step, count, counters);
-        is_valid && (step.start.is_external() == source.is_external() || older.is_none())
-    }
-
-    fn count_new_step(&mut self, stack: StackId, mut step: Step, count: u64, counters: &Counters) -> bool {
-        let is_valid =
-            step.range().is_none_or(|(start, last)| !last.is_external() && self.binary.code.runs_through(start, last));
-        if !is_valid {
-            if !step.source.is_external() {
-                self.statistics.impossible_runs.note((step.start, step.source));
+    /// Leaves the run out of the step unless it was possible, and says whether it was.
+    #[inline]
+    fn check_run(&mut self, step: Step) -> (Step, bool) {
+        match step.range() {
+            Some((start, last)) if last.is_external() || !self.binary.code.runs_through(start, last) => {
+                if !last.is_external() {
+                    self.statistics.impossible_runs.note((start, last));
+                }
+                (Step { start: EXTERNAL, ..step }, false)
             }
-            step.start = EXTERNAL;
+            _ => (step, true),
         }
-        let key = Key::new(stack, step);
-        if (step.range().is_some() || step.branch().is_some())
-            && (is_valid || !self.counters.add_if_present(key, count))
-        {
-            self.counters.insert(key, count, counters);
-        }
-        is_valid
     }
 
     #[inline]

@@ -45,18 +45,27 @@ const BYTES_PER_WORD: u32 = 16;
 impl Class {
     #[inline]
     fn from_bits(bits: u64) -> Self {
-        match bits & 15 {
-            1 => Self::Interior,
-            2 => Self::Undecodable,
-            3 => Self::Outside,
-            8 => Self::Plain,
-            9 => Self::Conditional,
-            10 => Self::IndirectJump,
-            12 => Self::Jump,
-            13 => Self::Call,
-            14 => Self::Return,
-            _ => Self::Unknown,
-        }
+        use Class::*;
+        // Bit patterns that no class has are never stored.
+        const CLASSES: [Class; 16] = [
+            Unknown,
+            Interior,
+            Undecodable,
+            Outside,
+            Unknown,
+            Unknown,
+            Unknown,
+            Unknown,
+            Plain,
+            Conditional,
+            IndirectJump,
+            Unknown,
+            Jump,
+            Call,
+            Return,
+            Unknown,
+        ];
+        CLASSES[bits as usize & 15]
     }
 
     #[inline]
@@ -135,8 +144,14 @@ impl Code {
     }
 
     /// The bytes of the instructions that start in `range`.
+    #[inline]
     pub fn instruction_bytes(&self, range: CodeRange) -> u64 {
-        self.instructions(range).map(|address| u64::from(self.end_of(address).0 - address.0)).sum()
+        let past_interior =
+            |address: CodeAddress| if self.class(address) == Class::Interior { self.end_of(address) } else { address };
+        // Of the classes that are not an instruction's, only `Interior` lacks the bit of value 2.
+        let count =
+            |(_, classes): (u32, u64)| u64::from(((classes | classes << 3 & !(classes << 2)) & STARTS).count_ones());
+        self.words(past_interior(range.start)..past_interior(range.end)).map(count).sum()
     }
 
     /// The addresses of the instructions that start in `range`.

@@ -238,7 +238,7 @@ impl Mapper<'_, '_> {
             Some(ended) => return Ok(ended),
         };
         let frame = match (self.function(scope.function)?, caller) {
-            (Some((name, line)), _) => Frame::Open(lock(self.shared).paths.intern(caller, name), line),
+            (Some((name, line)), _) => Frame::Open(lock(self.shared).paths.push(caller, name), line),
             (None, Some((path, call))) => Frame::Fixed(path, call),
             (None, None) => Frame::Nameless,
         };

@@ -84,7 +84,7 @@ impl<F: Finisher> Walk<'_, F> {
             let attributes = if own.was_inlined { attribute::WAS_INLINED } else { 0 };
             own.samples.head = head.unwrap_or(own.samples.head);
             credit = self.finisher.complete(function, own.credit, &mut own.samples);
-            self.profile.init_samples(node, &own.samples);
+            self.profile.share_samples(node, &own.samples);
             self.profile.tree.set_attributes(node, attributes);
             if let (Some(slot), Some(tally), Some(samples), true) =
                 (slot, tally, self.profile.tree.value(node), own.heads.is_empty())

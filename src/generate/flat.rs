@@ -7,130 +7,171 @@ use crate::options::GenerateOptions;
 use crate::profile::Profile;
 use crate::profile::inline_paths::PathId;
 use crate::profile::location::Location;
-use crate::profile::samples::{Counted, Samples};
+use crate::profile::samples::{Counted, Entry, Samples};
 use crate::profile::tree::{NodeId, Tree};
 use crate::support::add;
 use crate::symbolize::Symbols;
 use crate::symbolize::probes::Probes;
 
+/// Additions are sorted by node and applied this many at a time.
+const BATCH: usize = 4096;
+
+/// What one instruction run, probe or branch adds to a node.
+struct Addition {
+    node: NodeId,
+    entry: Option<Entry>,
+    total: u64,
+    head: u64,
+}
+
 pub struct FlatBuilder<'a> {
+    /// Until it is finished, totals leave out the inlinees.
     profile: Profile,
     symbols: &'a Symbols,
     discriminators: Discriminators,
     /// By path: its node, or the root until it has one.
     nodes: Vec<NodeId>,
-    /// By node: the total without inlinees, and the head count.
-    sums: Vec<(u64, u64)>,
-    entries: Vec<(NodeId, Location, Counted, u64)>,
+    pending: Vec<Addition>,
+    samples: Samples,
 }
 
 impl<'a> FlatBuilder<'a> {
     pub fn new(profile: Profile, symbols: &'a Symbols, discriminators: Discriminators) -> Self {
         let nodes = vec![Tree::ROOT; symbols.paths.len()];
-        Self { profile, symbols, discriminators, nodes, sums: Vec::new(), entries: Vec::new() }
+        Self { profile, symbols, discriminators, nodes, pending: Vec::new(), samples: Samples::default() }
     }
 
     pub fn add_lines(&mut self, binary: &Binary, vtable_loads: &[VtableLoads]) {
-        let Symbols { spans, source_map, survey, callees, .. } = self.symbols;
+        let Symbols { spans, source_map, survey, callees, external_caller, .. } = self.symbols;
+        let mut first_run = 0;
         for span in spans {
-            for (part, run) in source_map.within(span.range.clone()) {
+            first_run = source_map.advance(first_run, span.range.start);
+            for (part, run) in source_map.within_from(first_run, span.range.clone()) {
                 let bytes = binary.code.instruction_bytes(part);
                 if bytes != 0 {
                     let count =
                         span.count.saturating_mul(self.discriminators.duplication_factor(run.location.discriminator));
-                    let node = self.push(run.path, run.location, Counted::Executions, count);
-                    add(&mut self.sums(node).0, span.count.saturating_mul(bytes));
+                    self.add(run.path, run.location, Counted::Executions, count, span.count.saturating_mul(bytes), 0);
                 }
             }
         }
         for &((source, target), count) in &survey.branches {
             let Some(&callee) = callees.get(&target) else { continue };
-            if let Some(run) =
-                source_map.at(source).or(self.symbols.external_caller.as_ref().filter(|_| source.is_external()))
-            {
-                self.push(run.path, run.location, Counted::Calls(callee), count);
+            if let Some(run) = source_map.at(source).or(external_caller.as_ref().filter(|_| source.is_external())) {
+                self.add(run.path, run.location, Counted::Calls(callee), count, 0, 0);
             }
             let node = self.profile.tree.base(callee);
-            add(&mut self.sums(node).1, count);
+            self.pending.push(Addition { node, entry: None, total: 0, head: count });
         }
         for loads in vtable_loads {
             if let Some(run) = source_map.at(loads.instruction) {
                 let vtable = self.profile.tree.names.intern(&loads.vtable);
-                self.push(run.path, run.location, Counted::Vtable(vtable), loads.count);
+                self.add(run.path, run.location, Counted::Vtable(vtable), loads.count, 0, 0);
             }
         }
     }
 
     pub fn add_probes(&mut self, binary: &Binary, probes: &Probes) {
         let Symbols { spans, survey, callees, .. } = self.symbols;
-        for span in spans {
-            for (_, probe) in
-                probes.within(span.range.clone()).filter(|(_, probe)| binary.code.class(probe.address).is_instruction())
-            {
-                let node = self.push(probes.path(probe), probe.location, Counted::Executions, span.count);
-                let (total, head) = self.sums(node);
-                add(total, span.count);
-                add(head, if probe.is_entry() { span.count } else { 0 });
+        for (span, (id, probe)) in
+            spans.iter().flat_map(|span| probes.within(span.range.clone()).map(move |probe| (span, probe)))
+        {
+            if binary.code.class(probe.address).is_instruction() {
+                let head = if probe.is_entry() { span.count } else { 0 };
+                self.add(
+                    probes.path(probe.record()),
+                    probes.location(id),
+                    Counted::Executions,
+                    span.count,
+                    span.count,
+                    head,
+                );
             }
         }
         for &((source, target), count) in &survey.branches {
-            if let Some((&callee, (_, probe))) = callees.get(&target).zip(probes.call_at(source)) {
-                self.push(probes.path(probe), Location::probe(probe.location.line), Counted::Calls(callee), count);
+            if let Some((&callee, (_, probe))) =
+                callees.get(&target).and_then(|callee| Some((callee, probes.call_at(source)?)))
+            {
+                self.add(
+                    probes.path(probe.record()),
+                    Location::probe(probe.index),
+                    Counted::Calls(callee),
+                    count,
+                    0,
+                    0,
+                );
             }
         }
     }
 
     pub fn finish(mut self, options: &GenerateOptions) -> Profile {
-        self.entries.sort_unstable_by_key(|&(node, ..)| node);
-        self.sums.resize(self.profile.tree.len(), (0, 0));
+        self.apply_pending();
         let mut functions = self.profile.tree.first_child(Tree::ROOT);
         while let Some(function) = self.profile.tree.next(&mut functions) {
-            self.finish_node(function, true, options, &mut Samples::default());
+            self.finish_node(function, true, options);
         }
+        self.profile.store.forget_index();
         self.profile
     }
 
     /// Returns the node's total.
-    fn finish_node(
-        &mut self,
-        node: NodeId,
-        is_top_level: bool,
-        options: &GenerateOptions,
-        samples: &mut Samples,
-    ) -> u64 {
+    fn finish_node(&mut self, node: NodeId, is_top_level: bool, options: &GenerateOptions) -> u64 {
         let (mut inlinees, mut total) = (self.profile.tree.first_child(node), 0);
         while let Some(inlinee) = self.profile.tree.next(&mut inlinees) {
-            add(&mut total, self.finish_node(inlinee, false, options, samples));
+            add(&mut total, self.finish_node(inlinee, false, options));
         }
-        samples.clear();
-        let rest = &self.entries[self.entries.partition_point(|&(other, ..)| other < node)..];
-        rest.iter()
-            .take_while(|&&(other, ..)| other == node)
-            .for_each(|&(_, location, counted, count)| samples.push(location, counted, count));
-        if let Some(probes) = &self.symbols.probes {
-            samples.checksum = probes.checksum(self.profile.tree.name(node));
-            samples.settle();
-        } else {
-            samples.settle_lines();
+        let own_total = self.profile.samples(node).map(|samples| samples.total);
+        if let Some(own_total) = own_total.filter(|_| total == 0 && !is_top_level && !options.update_total_samples) {
+            return own_total;
         }
+        self.load(node);
         if is_top_level {
-            samples.raise_to_call_sums();
+            self.samples.raise_to_call_sums();
         }
-        let (own_total, head) = self.sums[node.0 as usize];
-        add(&mut total, if options.update_total_samples { samples.body_sum() } else { own_total });
-        (samples.total, samples.head) = (total, head);
-        self.profile.init_samples(node, samples);
+        add(&mut total, if options.update_total_samples { self.samples.body_sum() } else { self.samples.total });
+        self.samples.total = total;
+        self.profile.share_samples(node, &self.samples);
         total
     }
 
-    fn push(&mut self, path: PathId, location: Location, counted: Counted, count: u64) -> NodeId {
+    fn add(&mut self, path: PathId, location: Location, counted: Counted, count: u64, total: u64, head: u64) {
         let (node, location) = (self.node(path), self.key(location));
-        // Neighbouring spans mostly repeat a line; only its greatest count matters.
-        match self.entries.last_mut().filter(|_| self.symbols.probes.is_none() && counted == Counted::Executions) {
-            Some(last) if (last.0, last.1, last.2) == (node, location, counted) => last.3 = last.3.max(count),
-            _ => self.entries.push((node, location, counted, count)),
+        self.pending.push(Addition { node, entry: Some(Entry { location, counted, count }), total, head });
+        if self.pending.len() >= BATCH {
+            self.apply_pending();
         }
-        node
+    }
+
+    fn apply_pending(&mut self) {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort_unstable_by_key(|addition| addition.node);
+        for additions in pending.chunk_by(|a, b| a.node == b.node) {
+            let node = additions[0].node;
+            self.load(node);
+            for &Addition { entry, total, head, .. } in additions {
+                entry.into_iter().for_each(|entry| self.samples.push(entry.location, entry.counted, entry.count));
+                add(&mut self.samples.total, total);
+                add(&mut self.samples.head, head);
+            }
+            if self.symbols.probes.is_some() {
+                self.samples.settle()
+            } else {
+                self.samples.settle_lines()
+            }
+            match self.profile.samples(node) {
+                None => self.profile.share_samples(node, &self.samples),
+                Some(_) => self.profile.replace_samples(node, &self.samples),
+            }
+        }
+        pending.clear();
+        self.pending = pending;
+    }
+
+    fn load(&mut self, node: NodeId) {
+        self.samples.clear();
+        self.profile.samples(node).into_iter().for_each(|samples| self.samples.unpack(samples));
+        self.samples.checksum =
+            self.symbols.probes.as_ref().map_or(0, |probes| probes.checksum(self.profile.tree.name(node)));
     }
 
     fn key(&self, location: Location) -> Location {
@@ -149,10 +190,5 @@ impl<'a> FlatBuilder<'a> {
             self.nodes[path.0 as usize] = self.profile.tree.child(parent, paths.name(path), call);
         }
         self.nodes[path.0 as usize]
-    }
-
-    fn sums(&mut self, node: NodeId) -> &mut (u64, u64) {
-        self.sums.resize(self.profile.tree.len(), (0, 0));
-        &mut self.sums[node.0 as usize]
     }
 }

@@ -87,7 +87,7 @@ impl Correlation for LineContexts<'_> {
         let (mut piece, mut path) = ((start, if is_named { last } else { start }), path_at(start));
         for instruction in self.binary.code.instructions(piece.1.next()..last.next()) {
             let next_path = path_at(instruction);
-            if path.zip(next_path).is_none_or(|(path, next)| paths.caller(path) != paths.caller(next)) {
+            if path.zip(next_path).is_none_or(|(path, next)| !paths.have_same_callers(path, next)) {
                 emit(path, self.item(Item::Range(piece.0, piece.1), path));
                 (piece.0, path) = (instruction, next_path);
             }

@@ -78,7 +78,7 @@ impl<'a> ProbeContexts<'a> {
         for &address in jumps.iter().chain(&call) {
             let (added, is_cut) = self.calls.get(address, contexts, || match self.probes.call_at(address) {
                 Some((_, probe)) => {
-                    probe_frames(&self.symbols.paths, self.probes.path(probe), Some(probe.location.line))
+                    probe_frames(&self.symbols.paths, self.probes.path(probe.record()), Some(probe.index))
                 }
                 None => (Vec::new(), true),
             });
@@ -105,12 +105,12 @@ impl Correlation for ProbeContexts<'_> {
         let (Binary { code, functions, .. }, probes) = (self.binary, self.probes);
         for (id, probe) in step.range().into_iter().flat_map(|(start, last)| probes.within(start..last.next())) {
             if !probe.is_call() && code.class(probe.address).is_instruction() {
-                emit((probes.path(probe), functions.function_at(probe.address)), ProbeItem::Block(id));
+                emit((probes.path(probe.record()), functions.function_at(probe.address)), ProbeItem::Block(id));
             }
         }
         if let Some((id, probe)) = step.branch().and_then(|(source, _)| probes.call_at(source)) {
             let callee = self.symbols.callees.get(&step.target).copied();
-            emit((probes.path(probe), functions.function_at(probe.address)), ProbeItem::Call(id, callee));
+            emit((probes.path(probe.record()), functions.function_at(probe.address)), ProbeItem::Call(id, callee));
         }
     }
 
@@ -154,15 +154,17 @@ impl Finisher for ProbeContexts<'_> {
         for (item, count) in items {
             let (ProbeItem::Block(id) | ProbeItem::Call(id, _)) = item;
             let probe = self.probes.get(id);
-            let is_inlined = self.symbols.paths.caller(self.probes.path(probe)).is_some();
+            let is_inlined = self.symbols.paths.caller(self.probes.path(probe.record())).is_some();
             own.was_inlined |= is_inlined;
             add(&mut samples.total, count);
             if let ProbeItem::Call(_, callee) = item {
-                samples.push(Location::probe(probe.location.line), Counted::Executions, count);
-                callee.into_iter().for_each(|callee| samples.push(probe.location, Counted::Calls(callee), count));
+                samples.push(Location::probe(probe.index), Counted::Executions, count);
+                callee
+                    .into_iter()
+                    .for_each(|callee| samples.push(self.probes.location(id), Counted::Calls(callee), count));
                 continue;
             }
-            samples.push(probe.location, Counted::Executions, count);
+            samples.push(self.probes.location(id), Counted::Executions, count);
             self.records.push(probe.record());
             if probe.is_entry() {
                 add(&mut samples.head, count);
@@ -174,8 +176,8 @@ impl Finisher for ProbeContexts<'_> {
         // Zeros tell the compiler that the other blocks exist and did not run.
         self.records.sort_unstable();
         self.records.dedup();
-        for probe in self.records.iter().flat_map(|&record| self.probes.of_record(record)) {
-            samples.push(probe.location, Counted::Executions, 0);
+        for id in self.records.iter().flat_map(|&record| self.probes.of_record(record)) {
+            samples.push(self.probes.location(id), Counted::Executions, 0);
         }
         samples.settle();
     }

@@ -111,7 +111,7 @@ pub fn tally<C: Correlation>(
         }
     }
     store.forget_index();
-    Ok((contexts.tree, Tallies { store, items: items.values().to_vec() }))
+    Ok((contexts.tree, Tallies { store, items: items.into_values() }))
 }
 
 /// `items` is sorted, so each is stored as its distance from the one before.

@@ -2,7 +2,6 @@
 
 use super::location::Location;
 use super::names::NameId;
-use crate::support::intern::Interner;
 
 /// A function, and a location in it.
 pub type Frame = (NameId, Location);
@@ -13,37 +12,48 @@ pub struct PathId(pub u32);
 /// The `parent` of a function that was not inlined.
 const OUTERMOST: PathId = PathId(u32::MAX);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 struct Step {
     parent: PathId,
     call: Location,
     name: NameId,
 }
 
+/// Each inlined copy of a function has a path of its own, so two paths can have the same frames.
 #[derive(Default)]
-pub struct InlinePaths(Interner<Step>);
+pub struct InlinePaths(Vec<Step>);
 
 impl InlinePaths {
-    /// The path of the function `name`, inlined at `caller` if there is one.
-    pub fn intern(&mut self, caller: Option<(PathId, Location)>, name: NameId) -> PathId {
+    /// Adds the function `name`, inlined at `caller` if there is one.
+    pub fn push(&mut self, caller: Option<(PathId, Location)>, name: NameId) -> PathId {
         let (parent, call) = caller.unwrap_or((OUTERMOST, Location::default()));
-        PathId(self.0.intern(Step { parent, call, name }))
+        self.0.push(Step { parent, call, name });
+        PathId(self.0.len() as u32 - 1)
+    }
+
+    pub fn rename_from(&mut self, first: PathId, rename: impl Fn(NameId) -> NameId) {
+        self.0[first.0 as usize..].iter_mut().for_each(|step| step.name = rename(step.name));
     }
 
     pub fn len(&self) -> usize {
-        self.0.values().len()
+        self.0.len()
     }
 
     /// The innermost function.
     #[inline]
     pub fn name(&self, path: PathId) -> NameId {
-        self.0[path.0].name
+        self.0[path.0 as usize].name
     }
 
     #[inline]
     pub fn caller(&self, path: PathId) -> Option<(PathId, Location)> {
-        let Step { parent, call, .. } = self.0[path.0];
+        let Step { parent, call, .. } = self.0[path.0 as usize];
         (parent != OUTERMOST).then_some((parent, call))
+    }
+
+    /// Whether the innermost functions of two paths were inlined through the same frames.
+    pub fn have_same_callers(&self, a: PathId, b: PathId) -> bool {
+        self.caller(a) == self.caller(b) || self.callers(a).eq(self.callers(b))
     }
 
     /// The frames that the innermost function was inlined into, from the inside out.

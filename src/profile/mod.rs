@@ -58,10 +58,11 @@ impl Profile {
         self.samples(node).map_or(0, |samples| samples.total)
     }
 
-    /// Gives a node its first samples, which it shares with any node that has the same.
-    pub fn init_samples(&mut self, node: NodeId, samples: &Samples) {
+    /// Gives a node samples that will seldom change, and that it shares with any node that has the same.
+    pub fn share_samples(&mut self, node: NodeId, samples: &Samples) {
         samples.pack(&mut self.scratch);
-        self.tree.set_value(node, Some(self.store.share(&self.scratch)));
+        let old = self.tree.set_value(node, Some(self.store.share(&self.scratch)));
+        old.into_iter().for_each(|old| self.store.release(old));
     }
 
     /// Adds samples, which need not be settled, to any that the node has. A checksum replaces the one it had.

@@ -44,7 +44,8 @@ impl Names {
         self.intern_with(guid.0.to_string().as_bytes(), || guid)
     }
 
-    fn intern_with(&mut self, name: &[u8], guid: impl FnOnce() -> Guid) -> NameId {
+    /// For a name whose GUID is known, which saves hashing it.
+    pub fn intern_with(&mut self, name: &[u8], guid: impl FnOnce() -> Guid) -> NameId {
         let id = self.text.intern(name);
         if id as usize == self.guids.len() {
             self.guids.push(guid());

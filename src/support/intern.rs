@@ -33,6 +33,14 @@ impl<T: Hash + Eq> Interner<T> {
             .get()
     }
 
+    pub fn find(&self, value: &T) -> Option<u32> {
+        self.index.find(self.hasher.hash_one(value), |&id| self.values[id as usize] == *value).copied()
+    }
+
+    pub fn into_values(self) -> Vec<T> {
+        self.values
+    }
+
     pub fn values(&self) -> &[T] {
         &self.values
     }

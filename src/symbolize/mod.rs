@@ -22,7 +22,7 @@ use crate::dwarf::{Detail, Run, SourceMap};
 use crate::error::{InFile, Result};
 use crate::generate::recursion::ContextLimits;
 use crate::options::Options;
-use crate::profile::inline_paths::InlinePaths;
+use crate::profile::inline_paths::{InlinePaths, PathId};
 use crate::profile::names::{Guid, NameId, Names};
 use crate::profile::tree::Tree;
 use crate::profile::{Profile, Shape};
@@ -174,7 +174,7 @@ impl<'a> Symbolizer<'a> {
             self.symbols.source_map = source_map;
         }
         self.name_callees();
-        let sizes = needs_sizes.then(|| Sizes::new(&bytes, &self.symbols.paths, &self.names));
+        let sizes = needs_sizes.then(|| Sizes::new(bytes, &self.symbols.paths, &self.names));
         Ok(Symbolized { names: self.names, symbols: self.symbols, sizes })
     }
 
@@ -204,31 +204,29 @@ impl<'a> Symbolizer<'a> {
         Ok(selection)
     }
 
-    fn bytes_by_path(&self, source_map: &SourceMap) -> Vec<Option<u32>> {
-        let mut bytes = vec![None; self.symbols.paths.len()];
+    /// Each path that has instructions in a profiled function, with their size.
+    fn bytes_by_path(&self, source_map: &SourceMap) -> Vec<(PathId, u32)> {
+        let mut bytes = vec![0u32; self.symbols.paths.len()];
         for (part, run) in self.profiled_ranges().flat_map(|range| source_map.within(range)) {
-            let (size, slot) = (self.binary.code.instruction_bytes(part) as u32, &mut bytes[run.path.0 as usize]);
-            if size != 0 {
-                *slot = Some(size.wrapping_add(slot.unwrap_or(0)));
-            }
+            let slot = &mut bytes[run.path.0 as usize];
+            *slot = slot.wrapping_add(self.binary.code.instruction_bytes(part) as u32);
         }
-        bytes
+        (0..).map(PathId).zip(bytes).filter(|&(_, bytes)| bytes != 0).collect()
     }
 
     /// An inlinee that has probes and no instructions was optimized away, so it costs nothing.
-    fn add_vanished_inlinees(&self, probes: &Probes, bytes: &mut Vec<Option<u32>>) {
+    fn add_vanished_inlinees(&self, probes: &Probes, bytes: &mut Vec<(PathId, u32)>) {
         let paths = &self.symbols.paths;
-        bytes.resize(paths.len(), None);
         let mut unseen: HashSet<NameId> = self.profiled.iter().map(|&(_, name)| name).collect();
-        let mut end = probes.records.len();
+        let mut end = probes.records().end;
         // Only the last record of each function counts, with its inlinees.
-        for (start, outermost) in
-            probes.records.iter().enumerate().rev().filter(|(_, record)| paths.caller(record.path).is_none())
-        {
-            if unseen.remove(&paths.name(outermost.path)) {
-                for record in (start..end).filter(|&record| !probes.of_record(record as u32).is_empty()) {
-                    bytes[probes.records[record].path.0 as usize].get_or_insert(0);
-                }
+        for start in probes.records().rev().filter(|&record| paths.caller(probes.path(record)).is_none()) {
+            if unseen.remove(&paths.name(probes.path(start))) {
+                bytes.extend(
+                    (start..end)
+                        .filter(|&record| probes.of_record(record).len() != 0)
+                        .map(|record| (probes.path(record), 0)),
+                );
             }
             end = start;
         }
@@ -246,7 +244,7 @@ impl<'a> Symbolizer<'a> {
                 if let Some((_, probe)) =
                     functions.ranges(function).filter(is_entry).find_map(|range| probes.within(range).next())
                 {
-                    let (paths, path) = (&self.symbols.paths, probes.path(probe));
+                    let (paths, path) = (&self.symbols.paths, probes.path(probe.record()));
                     name = paths.callers(path).last().map_or(paths.name(path), |(outermost, _)| outermost);
                 }
             }

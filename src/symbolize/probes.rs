@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use gimli::{EndianSlice, LittleEndian, Reader};
+use rayon::prelude::*;
 
 use crate::address::{CodeAddress, CodeRange, ElfAddress};
 use crate::binary::layout::Layout;
@@ -14,6 +15,7 @@ use crate::limits;
 use crate::profile::inline_paths::{InlinePaths, PathId};
 use crate::profile::location::Location;
 use crate::profile::names::{Guid, NameId, Names};
+use crate::support::intern::Interner;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProbeId(u32);
@@ -21,7 +23,7 @@ pub struct ProbeId(u32);
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub address: CodeAddress,
-    pub location: Location,
+    pub index: u32,
     /// The index of its record, shifted left; the low bit is set for a call.
     record_and_kind: u32,
 }
@@ -35,7 +37,7 @@ impl Probe {
     /// Whether it marks the first block of its function.
     #[inline]
     pub fn is_entry(&self) -> bool {
-        self.location.line == 1
+        self.index == 1
     }
 
     #[inline]
@@ -44,20 +46,20 @@ impl Probe {
     }
 }
 
-/// One copy of a function: on its own, or inlined.
-pub struct Record {
-    pub path: PathId,
-    probes: Range<u32>,
-}
-
+/// A *record* is one copy of a function: on its own, or inlined. Records and probes are numbered in section order, so
+/// a function's inlinees follow it, and a record's own probes are together.
 #[derive(Default)]
 pub struct Probes {
-    /// In section order, so a record's own are together.
     probes: Vec<Probe>,
+    /// By probe, as far as the last one that has a discriminator. Most binaries have none.
+    discriminators: Vec<u32>,
     by_address: Vec<ProbeId>,
-    /// In section order, so a function's inlinees follow it.
-    pub records: Vec<Record>,
-    checksums: HashMap<NameId, u64>,
+    /// By record.
+    probe_ends: Vec<u32>,
+    /// The records have consecutive paths, from this one on.
+    first_path: u32,
+    /// By name.
+    checksums: Vec<u64>,
 }
 
 /// Which records to decode, and where the symbols are that their addresses count from.
@@ -81,26 +83,21 @@ impl Probes {
             layout: &binary.layout,
             address: 0,
             has_absolute_addresses: false,
-            probes: Vec::new(),
-            records: Vec::new(),
+            decoded: Self { first_path: paths.len() as u32, ..Self::default() },
+            functions: Interner::default(),
+            paths,
         };
         while !decoder.input.is_at_end() {
             decoder.record(None, true, 0)?;
         }
-        let Decoder { mut probes, records: raw_records, .. } = decoder;
-        probes.shrink_to_fit();
+        let Decoder { mut decoded, functions, paths, .. } = decoder;
+        let function_names = decoded.read_descriptors(&sections.descriptors, functions, names)?;
+        paths.rename_from(PathId(decoded.first_path), |provisional| function_names[provisional.0 as usize]);
 
-        let mut described: HashMap<Guid, Option<NameId>> = raw_records.iter().map(|raw| (raw.function, None)).collect();
-        let checksums = read_descriptors(&sections.descriptors, &mut described, names)?;
-        let mut records: Vec<Record> = Vec::with_capacity(raw_records.len());
-        for raw in raw_records {
-            let name = described[&raw.function].unwrap_or_else(|| names.intern_guid(raw.function));
-            let caller = raw.caller.map(|(parent, index)| (records[parent as usize].path, Location::probe(index)));
-            records.push(Record { path: paths.intern(caller, name), probes: raw.probes });
-        }
-        let mut by_address: Vec<_> = (0..probes.len() as u32).map(ProbeId).collect();
-        by_address.sort_unstable_by_key(|&id| (probes[id.0 as usize].address, id));
-        Ok(Self { probes, by_address, records, checksums })
+        let Self { probes, by_address, .. } = &mut decoded;
+        by_address.extend((0..probes.len() as u32).map(ProbeId));
+        by_address.par_sort_unstable_by_key(|&id| (probes[id.0 as usize].address, id));
+        Ok(decoded)
     }
 
     #[inline]
@@ -109,17 +106,30 @@ impl Probes {
     }
 
     #[inline]
-    pub fn path(&self, probe: &Probe) -> PathId {
-        self.records[probe.record() as usize].path
+    pub fn location(&self, id: ProbeId) -> Location {
+        Location {
+            line: self.get(id).index,
+            discriminator: self.discriminators.get(id.0 as usize).copied().unwrap_or(0),
+        }
     }
 
-    pub fn of_record(&self, record: u32) -> &[Probe] {
-        let Range { start, end } = self.records[record as usize].probes;
-        &self.probes[start as usize..end as usize]
+    pub fn records(&self) -> Range<u32> {
+        0..self.probe_ends.len() as u32
+    }
+
+    #[inline]
+    pub fn path(&self, record: u32) -> PathId {
+        PathId(self.first_path + record)
+    }
+
+    #[inline]
+    pub fn of_record(&self, record: u32) -> impl ExactSizeIterator<Item = ProbeId> + use<> {
+        let start = record.checked_sub(1).map_or(0, |previous| self.probe_ends[previous as usize]);
+        (start..self.probe_ends[record as usize]).map(ProbeId)
     }
 
     pub fn checksum(&self, function: NameId) -> u64 {
-        self.checksums.get(&function).copied().unwrap_or(0)
+        self.checksums.get(function.0 as usize).copied().unwrap_or(0)
     }
 
     /// The probes in `range`, by address and then in section order.
@@ -135,27 +145,35 @@ impl Probes {
         let address = Some(address).filter(|address| !address.is_external())?;
         self.within(address..address.next()).find(|(_, probe)| probe.is_call())
     }
-}
 
-/// Fills in the names of the functions in `described`, and returns their checksums. The first descriptor of each wins.
-fn read_descriptors(
-    section: &Section,
-    described: &mut HashMap<Guid, Option<NameId>>,
-    names: &mut Names,
-) -> Result<HashMap<NameId, u64>> {
-    let (mut input, mut checksums) = (Input::new(section, ".pseudo_probe_desc"), HashMap::default());
-    while !input.is_at_end() {
-        let (guid, checksum, len) =
-            input.read(FIELDS_LEN, |bytes| Ok((bytes.read_u64()?, bytes.read_u64()?, bytes.read_uleb128_u32()?)))?;
-        input.read(len as usize, |bytes| {
-            let name = bytes.split(len as usize)?.slice();
-            if let Some(slot @ None) = described.get_mut(&Guid(guid)) {
-                checksums.insert(*slot.insert(names.intern(name)), checksum);
-            }
-            Ok(())
-        })?;
+    /// Notes the checksums of `functions`, and returns their names. The first descriptor of each wins.
+    fn read_descriptors(
+        &mut self,
+        section: &Section,
+        functions: Interner<Guid>,
+        names: &mut Names,
+    ) -> Result<Vec<NameId>> {
+        let (mut input, mut found) = (Input::new(section, ".pseudo_probe_desc"), vec![None; functions.values().len()]);
+        while !input.is_at_end() {
+            let (guid, checksum, len) = input.read(FIELDS_LEN, |bytes| {
+                Ok((Guid(bytes.read_u64()?), bytes.read_u64()?, bytes.read_uleb128_u32()?))
+            })?;
+            input.read(len as usize, |bytes| {
+                let name = bytes.split(len as usize)?.slice();
+                if let Some(slot @ None) = functions.find(&guid).map(|index| &mut found[index as usize]) {
+                    let name = *slot.insert(names.intern_with(name, || guid));
+                    self.checksums.resize(names.len(), 0);
+                    self.checksums[name.0 as usize] = checksum;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found
+            .into_iter()
+            .zip(functions.values())
+            .map(|(name, &guid)| name.unwrap_or_else(|| names.intern_guid(guid)))
+            .collect())
     }
-    Ok(checksums)
 }
 
 /// Bytes that any group of fields fits in.
@@ -199,13 +217,6 @@ impl<'a> Input<'a> {
     }
 }
 
-struct RawRecord {
-    function: Guid,
-    /// The parent record, and the index of the call probe in it.
-    caller: Option<(u32, u32)>,
-    probes: Range<u32>,
-}
-
 struct Decoder<'a> {
     input: Input<'a>,
     selection: &'a Selection,
@@ -214,8 +225,10 @@ struct Decoder<'a> {
     address: u64,
     /// Older compilers wrote them. They then stand in for the symbols' starts.
     has_absolute_addresses: bool,
-    probes: Vec<Probe>,
-    records: Vec<RawRecord>,
+    decoded: Probes,
+    /// Until the descriptors have been read, a function's index here stands for its name in `paths`.
+    functions: Interner<Guid>,
+    paths: &'a mut InlinePaths,
 }
 
 const KIND: u8 = 0x0f;
@@ -225,7 +238,7 @@ const HAS_DISCRIMINATOR: u8 = 0x40;
 const ADDRESS_IS_DELTA: u8 = 0x80;
 
 impl Decoder<'_> {
-    fn record(&mut self, caller: Option<(u32, u32)>, mut is_kept: bool, depth: usize) -> Result<()> {
+    fn record(&mut self, caller: Option<(PathId, Location)>, mut is_kept: bool, depth: usize) -> Result<()> {
         if depth > limits::INLINE_DEPTH {
             return Err(self
                 .input
@@ -245,25 +258,22 @@ impl Decoder<'_> {
                 self.address = start.0;
             }
         }
-        let (index, first_probe) = (self.records.len() as u32, self.probes.len() as u32);
+        let record = is_kept.then_some(self.decoded.records().end);
         for _ in 0..probes {
-            self.probe(is_kept.then_some(index))?;
+            self.probe(record)?;
         }
-        self.records.extend(is_kept.then_some(RawRecord {
-            function,
-            caller,
-            probes: first_probe..self.probes.len() as u32,
-        }));
+        self.decoded.probe_ends.extend(is_kept.then_some(self.decoded.probes.len() as u32));
+        let path = is_kept.then(|| self.paths.push(caller, NameId(self.functions.intern(function))));
         for _ in 0..inlinees {
             let call = self.input.read(FIELDS_LEN, |bytes| bytes.read_uleb128_u32())?;
-            self.record(Some((index, call)), is_kept, depth + 1)?;
+            self.record(path.map(|path| (path, Location::probe(call))), is_kept, depth + 1)?;
         }
         Ok(())
     }
 
     #[inline]
     fn probe(&mut self, record: Option<u32>) -> Result<()> {
-        let (line, flags, value, discriminator) = self.input.read(FIELDS_LEN, |bytes| {
+        let (index, flags, value, discriminator) = self.input.read(FIELDS_LEN, |bytes| {
             let (index, flags) = (bytes.read_uleb128_u32()?, bytes.read_u8()?);
             let value = if flags & ADDRESS_IS_DELTA != 0 { bytes.read_sleb128()? as u64 } else { bytes.read_u64()? };
             Ok((index, flags, value, if flags & HAS_DISCRIMINATOR != 0 { bytes.read_uleb128_u32()? } else { 0 }))
@@ -277,9 +287,14 @@ impl Decoder<'_> {
             value
         };
         if let Some(record) = record.filter(|_| flags & SENTINEL == 0) {
-            self.probes.push(Probe {
+            let Probes { probes, discriminators, .. } = &mut self.decoded;
+            if discriminator != 0 {
+                discriminators.resize(probes.len(), 0);
+                discriminators.push(discriminator);
+            }
+            probes.push(Probe {
                 address: self.layout.code_address(ElfAddress(self.address)).unwrap_or(CodeAddress::EXTERNAL),
-                location: Location { line, discriminator },
+                index,
                 record_and_kind: record << 1 | u32::from(flags & KIND != 0),
             });
         }

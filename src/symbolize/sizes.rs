@@ -1,61 +1,115 @@
 //! The code size of each function in each place that it was inlined, which the pre-inliner takes as its cost.
 
+use std::cmp::Ordering;
+
+use rayon::prelude::*;
+
 use crate::profile::inline_paths::{Frame, InlinePaths, PathId};
-use crate::profile::names::{NameId, Names};
+use crate::profile::names::{Guid, NameId, Names};
 
 /// Inline paths read from the inside out, and sorted as in a dictionary. So the paths that share their innermost
 /// frames are adjacent, the shortest first, and the list serves as a prefix tree.
-#[derive(Default)]
 pub struct Sizes {
-    sorted: Vec<Sized>,
-    /// By path: the path that it was inlined into, and the sort key of that frame.
-    callers: Vec<Option<(PathId, u64)>>,
+    sorted: Vec<Placed>,
+    /// Each function with the end of its copies in `sorted`.
+    functions: Vec<(Guid, u32)>,
+    callers: Callers,
 }
 
-struct Sized {
-    function_key: u64,
-    path: PathId,
-    bytes: u32,
+/// A function in one place, and its bytes there.
+type Placed = (PathId, u32);
+
+/// By path: the path that it was inlined into, which is itself if there is none, and the sort key of that frame.
+struct Callers {
+    parents: Vec<PathId>,
+    keys: Vec<u64>,
 }
 
 impl Sizes {
-    /// `bytes` is indexed by path.
-    pub fn new(bytes: &[Option<u32>], paths: &InlinePaths, names: &Names) -> Self {
-        let ids = || (0..paths.len() as u32).map(PathId);
-        let caller =
-            |path| paths.caller(path).map(|(parent, call)| (parent, names.guid(paths.name(parent)).order_at(call)));
-        let sized = |(path, bytes): (PathId, &Option<u32>)| {
-            Some(Sized { function_key: names.guid(paths.name(path)).0, path, bytes: (*bytes)? })
+    /// Copies with the same frames add up.
+    pub fn new(mut copies: Vec<Placed>, paths: &InlinePaths, names: &Names) -> Self {
+        let caller = |path| {
+            paths
+                .caller(path)
+                .map_or((path, 0), |(parent, call)| (parent, names.guid(paths.name(parent)).order_at(call)))
         };
-        let mut sizes = Self { sorted: Vec::new(), callers: ids().map(caller).collect() };
-        let mut sorted: Vec<Sized> = ids().zip(bytes).filter_map(sized).collect();
-        sorted.sort_unstable_by(|a, b| sizes.keys(a).cmp(sizes.keys(b)));
-        sizes.sorted = sorted;
-        sizes
+        let (parents, keys) = (0..paths.len() as u32).map(PathId).map(caller).unzip();
+        let callers = Callers { parents, keys };
+
+        let function = |&(path, _): &Placed| paths.name(path);
+        copies.par_sort_unstable_by_key(function);
+        let sort = |copies: &[Placed]| (names.guid(function(&copies[0])), callers.sort(copies));
+        let mut by_function: Vec<_> = copies.par_chunk_by(|a, b| function(a) == function(b)).map(sort).collect();
+        by_function.sort_unstable_by_key(|&(guid, _)| guid);
+
+        copies.clear();
+        let append = |(guid, sorted): (Guid, Vec<Placed>)| {
+            copies.extend(sorted);
+            (guid, copies.len() as u32)
+        };
+        let functions = by_function.into_iter().map(append).collect();
+        copies.shrink_to_fit();
+        Self { sorted: copies, functions, callers }
     }
 
     /// The size of `function` when called through `callers`, innermost first: that of the copy which was inlined
     /// along most of those frames, or else of the first copy that shares as many as any does.
     pub fn get(&self, function: NameId, callers: impl Iterator<Item = Frame>, names: &Names) -> u32 {
-        let wanted =
-            std::iter::once(names.guid(function).0).chain(callers.map(|(name, call)| names.guid(name).order_at(call)));
-        let (mut matching, mut exact) = (&self.sorted[..], None);
-        for (depth, key) in wanted.enumerate() {
-            let key_of = |sized: &Sized| self.keys(sized).nth(depth);
-            let rest = &matching[matching.partition_point(|sized| key_of(sized) < Some(key))..];
-            let narrowed = &rest[..rest.partition_point(|sized| key_of(sized) == Some(key))];
-            let Some(shortest) = narrowed.first() else { break };
-            if self.keys(shortest).nth(depth + 1).is_none() {
-                exact = Some(shortest.bytes);
+        let Ok(index) = self.functions.binary_search_by_key(&names.guid(function), |&(guid, _)| guid) else {
+            // Like llvm-profgen, give a function without code the size of an unrelated one.
+            return self.sorted.first().map_or(0, |&(_, bytes)| bytes);
+        };
+        let start = index.checked_sub(1).map_or(0, |previous| self.functions[previous].1);
+        let copies = &self.sorted[start as usize..self.functions[index].1 as usize];
+        let wanted: Vec<u64> = callers.map(|(name, call)| names.guid(name).order_at(call)).collect();
+        let compare = |&(path, _): &Placed, len: usize| self.callers.keys(path).cmp(wanted[..len].iter().copied());
+        let shared = |&(path, _): &Placed| {
+            self.callers.keys(path).zip(&wanted).take_while(|(key, wanted)| key == *wanted).count()
+        };
+
+        let after = copies.partition_point(|copy| compare(copy, wanted.len()) != Ordering::Greater);
+        // The longest prefix is the last copy that is not greater, or else a prefix of what that one shares.
+        let mut before = &copies[..after];
+        while let Some(last) = before.last() {
+            let len = shared(last);
+            if self.callers.keys(last.0).nth(len).is_none() {
+                return last.1;
             }
-            matching = narrowed;
+            before = &before[..before.partition_point(|copy| compare(copy, len) != Ordering::Greater)];
         }
-        exact.or(matching.first().map(|sized| sized.bytes)).unwrap_or(0)
+        let most = copies[after.saturating_sub(1)..].iter().take(2).map(shared).max().unwrap_or(0);
+        copies[copies.partition_point(|copy| compare(copy, most) == Ordering::Less)].1
+    }
+}
+
+impl Callers {
+    #[inline]
+    fn step(&self, path: PathId) -> Option<(u64, PathId)> {
+        let parent = self.parents[path.0 as usize];
+        (parent != path).then(|| (self.keys[path.0 as usize], parent))
     }
 
-    fn keys(&self, sized: &Sized) -> impl Iterator<Item = u64> {
-        let callers =
-            std::iter::successors(self.callers[sized.path.0 as usize], |(parent, _)| self.callers[parent.0 as usize]);
-        std::iter::once(sized.function_key).chain(callers.map(|(_, key)| key))
+    #[inline]
+    fn keys(&self, path: PathId) -> impl Iterator<Item = u64> {
+        std::iter::successors(self.step(path), |&(_, parent)| self.step(parent)).map(|(key, _)| key)
+    }
+
+    /// Sorts one frame at a time, so that no frame is fetched twice, and adds up the copies that are the same.
+    fn sort(&self, copies: &[Placed]) -> Vec<Placed> {
+        let mut cursors: Vec<_> = copies.iter().map(|&copy| (self.step(copy.0), copy)).collect();
+        let (mut sorted, mut unsorted) = (Vec::with_capacity(copies.len()), vec![&mut cursors[..]]);
+        while let Some(group) = unsorted.pop() {
+            if group.len() == 1 || group.iter().all(|(next, _)| next.is_none()) {
+                sorted.push((group[0].1.0, group.iter().fold(0u32, |sum, (_, copy)| sum.wrapping_add(copy.1))));
+                continue;
+            }
+            let key = |(next, _): &(Option<(u64, PathId)>, Placed)| next.map(|(key, _)| key);
+            group.sort_unstable_by_key(key);
+            for same in group.chunk_by_mut(|a, b| key(a) == key(b)).rev() {
+                same.iter_mut().for_each(|(next, _)| *next = next.and_then(|(_, parent)| self.step(parent)));
+                unsorted.push(same);
+            }
+        }
+        sorted
     }
 }
