@@ -1,0 +1,137 @@
+//! Decides whether an instruction of the program is safe to run inside the recorder, and rewrites it for that.
+//!
+//! The rewritten instruction touches only registers that `native` saves and restores, and one buffer:
+//!
+//! ```text
+//! add [rip+0x2f00], eax   becomes   add [rsi], eax    rsi points at a copy of the operand
+//! sub rsp, rsi            becomes   sub rdi, rsi      rdi stands in for rsp, which stays the recorder's
+//! ```
+
+use iced_x86::{
+    CpuidFeature, Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    RflagsBits,
+};
+
+/// The widest memory operand: a ZMM register.
+pub(super) const MAX_OPERAND_BYTES: usize = 64;
+
+/// Registers that need no REX prefix, which could not be encoded beside `ah`.
+const SPARES: [Register; 7] =
+    [Register::RSI, Register::RDI, Register::RBX, Register::RBP, Register::RCX, Register::RDX, Register::RAX];
+
+/// What a rewritten instruction needs around it.
+#[derive(Clone, Copy)]
+pub(super) struct Bindings {
+    pub memory: Option<MemoryAccess>,
+    /// The register that stands in for `rsp`.
+    pub stack_pointer: Option<Register>,
+    pub uses_vectors: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct MemoryAccess {
+    /// The operand's index in the instruction.
+    pub operand: u32,
+    pub size: usize,
+    pub writes: bool,
+    /// The register that must point at the operand.
+    pub pointer: Register,
+}
+
+/// The machine code and bindings of the rewritten instruction, or `None` if it must not run in the recorder.
+pub(super) fn relocate(original: &Instruction) -> Option<(Vec<u8>, Bindings)> {
+    let mut factory = InstructionInfoFactory::new();
+    let info = factory.info(original);
+    let used = || info.used_registers().iter().map(|used| used.register());
+
+    let uses_vectors = used().any(is_vector) || uses_vector_state_implicitly(original);
+    let confined = original.flow_control() == FlowControl::Next
+        && !original.is_privileged()
+        && !original.is_stack_instruction()
+        && !original.is_string_instruction()
+        && !original.is_vsib()
+        && original.rflags_modified() & (RflagsBits::DF | RflagsBits::IF | RflagsBits::AC) == 0
+        && (uses_vectors || original.cpuid_features().iter().all(is_integer_arithmetic));
+    if !confined {
+        return None;
+    }
+
+    let mut spares = SPARES.into_iter().filter(|&spare| used().all(|register| register.full_register() != spare));
+    let mut rewritten = *original;
+    let mut bindings = Bindings { memory: None, stack_pointer: None, uses_vectors };
+    for operand in 0..original.op_count() {
+        match original.op_kind(operand) {
+            OpKind::Memory => {
+                let size = original.memory_size().size();
+                if !(1..=MAX_OPERAND_BYTES).contains(&size) || indexes_bit_string(original) {
+                    return None;
+                }
+                let writes = !matches!(info.op_access(operand), OpAccess::Read | OpAccess::CondRead);
+                let pointer = spares.next()?;
+                point_memory_operand_at(&mut rewritten, pointer);
+                bindings.memory = Some(MemoryAccess { operand, size, writes, pointer });
+            }
+            OpKind::Register => match original.op_register(operand) {
+                Register::RSP | Register::ESP => {
+                    let spare = bindings.stack_pointer.or_else(|| spares.next())?;
+                    let is_wide = original.op_register(operand) == Register::RSP;
+                    rewritten.set_op_register(operand, if is_wide { spare } else { spare.full_register32() });
+                    bindings.stack_pointer = Some(spare);
+                }
+                Register::SP | Register::SPL => return None,
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    // Checked after the rewriting, so that implicit operands count too.
+    let info = factory.info(&rewritten);
+    let pointer = bindings.memory.map(|access| access.pointer);
+    if info.used_memory().iter().any(|memory| Some(memory.base()) != pointer || memory.index() != Register::None)
+        || !info.used_registers().iter().all(|used| is_exchanged(used.register()))
+    {
+        return None;
+    }
+    let mut encoder = Encoder::new(64);
+    encoder.encode(&rewritten, 0).ok()?;
+    Some((encoder.take_buffer(), bindings))
+}
+
+fn point_memory_operand_at(instruction: &mut Instruction, pointer: Register) {
+    instruction.set_segment_prefix(Register::None);
+    instruction.set_memory_base(pointer);
+    instruction.set_memory_index(Register::None);
+    instruction.set_memory_index_scale(1);
+    instruction.set_memory_displacement64(0);
+    instruction.set_memory_displ_size(0);
+}
+
+/// Whether `native` gives the register the copy's value, and restores the recorder's afterwards.
+fn is_exchanged(register: Register) -> bool {
+    is_vector(register) || (register.is_gpr() && register.full_register() != Register::RSP)
+}
+
+fn is_vector(register: Register) -> bool {
+    register.is_vector_register() || register.is_k() || register.is_st() || register.is_mm()
+}
+
+/// The decoder lists no register for the control words, which `fldcw` or `cvttsd2si eax, [memory]` depend on.
+fn uses_vector_state_implicitly(instruction: &Instruction) -> bool {
+    use CpuidFeature::*;
+    matches!(instruction.cpuid_features(), [FPU | FPU287 | FPU387 | MMX | SSE | SSE2 | AVX | AVX512F, ..])
+}
+
+/// Leaves out the extensions that read clocks, random numbers or processor state, whose results the thread would not
+/// share, and every extension that is yet to come.
+fn is_integer_arithmetic(feature: &CpuidFeature) -> bool {
+    use CpuidFeature::*;
+    matches!(feature, INTEL8086 | INTEL186 | INTEL386 | INTEL486 | X64 | CMOV | CX8 | CMPXCHG16B)
+        || matches!(feature, ADX | BMI1 | BMI2 | LZCNT | MOVBE | POPCNT | SSE4_2)
+}
+
+/// `bt [memory], register` reaches as far beyond its operand as the register says.
+fn indexes_bit_string(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(instruction.mnemonic(), Bt | Btc | Btr | Bts) && instruction.op1_kind() == OpKind::Register
+}

@@ -1,0 +1,225 @@
+//! Writes the perf.data format, as `tools/perf/Documentation/perf.data-file-format.txt` and `perf_event_open(2)`
+//! describe it.
+//!
+//! ```text
+//! header | event attribute | records | index of the feature sections | build IDs
+//! ```
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+use super::maps::Mapping;
+use super::sample::Sample;
+use super::tasks::TaskId;
+
+const HEADER_BYTES: u64 = 104;
+/// `PERF_ATTR_SIZE_VER5`, which every perf since Linux 4.1 reads.
+const ATTRIBUTE_BYTES: u64 = 112;
+const SECTION_BYTES: u64 = 16;
+const DATA_OFFSET: u64 = HEADER_BYTES + ATTRIBUTE_BYTES + SECTION_BYTES;
+const HEADER_BUILD_ID: u64 = 2;
+const HEADER_BRANCH_STACK: u64 = 15;
+const MAX_BUILD_ID_BYTES: usize = 20;
+
+const PERF_RECORD_COMM: u32 = 3;
+const PERF_RECORD_EXIT: u32 = 4;
+const PERF_RECORD_FORK: u32 = 7;
+const PERF_RECORD_SAMPLE: u32 = 9;
+const PERF_RECORD_MMAP2: u32 = 10;
+const PERF_RECORD_FINISHED_ROUND: u32 = 68;
+const PERF_RECORD_MISC_USER: u16 = 2;
+const PERF_RECORD_MISC_COMM_EXEC: u16 = 1 << 13;
+const PERF_RECORD_MISC_BUILD_ID_SIZE: u16 = 1 << 15;
+const PERF_CONTEXT_USER: u64 = -512_i64 as u64;
+
+/// Readers hold about two rounds in memory while they sort by time.
+const RECORDS_PER_ROUND: u64 = 1000;
+
+pub(super) struct PerfDataWriter<W: Write> {
+    out: BufWriter<W>,
+    /// The mean CPU time between two stops, in nanoseconds.
+    period: u64,
+    records: u64,
+    build_ids: BTreeSet<(PathBuf, Vec<u8>)>,
+}
+
+impl<W: Write + Seek> PerfDataWriter<W> {
+    pub fn new(out: W, period: Duration) -> io::Result<Self> {
+        let (mut out, period) = (BufWriter::new(out), period.as_nanos() as u64);
+        out.write_all(&[0; HEADER_BYTES as usize])?;
+        out.write_all(&attribute(period).0)?;
+        // The section of event IDs is empty: a single event needs none.
+        out.write_all(&[0; SECTION_BYTES as usize])?;
+        Ok(Self { out, period, records: 0, build_ids: BTreeSet::new() })
+    }
+
+    pub fn task_started(&mut self, task: TaskId, parent: Pid) -> io::Result<()> {
+        self.task_event(PERF_RECORD_FORK, task, parent)
+    }
+
+    pub fn task_ended(&mut self, task: TaskId, parent: Pid) -> io::Result<()> {
+        self.task_event(PERF_RECORD_EXIT, task, parent)
+    }
+
+    pub fn task_named(&mut self, task: TaskId, name: &str) -> io::Result<()> {
+        self.side_record(PERF_RECORD_COMM, 0, task, Fields::default().task(task).string(name.as_bytes()))
+    }
+
+    /// Tells readers that the process has lost its mappings.
+    pub fn exec(&mut self, process: Pid, name: &str) -> io::Result<()> {
+        let task = TaskId::leader(process);
+        let fields = Fields::default().task(task).string(name.as_bytes());
+        self.side_record(PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC, task, fields)
+    }
+
+    pub fn mapping(&mut self, task: TaskId, mapping: &Mapping, build_id: Option<Vec<u8>>) -> io::Result<()> {
+        let path = if mapping.path.as_os_str().is_empty() { Path::new("//anon") } else { &mapping.path };
+        self.build_ids.extend(build_id.map(|id| (path.to_owned(), id)));
+        let inode_generation = 0;
+        let sharing = if mapping.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE };
+        let fields = Fields::default()
+            .task(task)
+            .u64s([mapping.start, mapping.end - mapping.start, mapping.file_offset])
+            .u32s([mapping.device_major, mapping.device_minor])
+            .u64s([mapping.inode, inode_generation])
+            .u32s([mapping.protection as u32, sharing as u32])
+            .string(path.as_os_str().as_bytes());
+        self.side_record(PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER, task, fields)
+    }
+
+    pub fn sample(&mut self, task: TaskId, sample: &Sample) -> io::Result<()> {
+        // Neither "predicted" nor "mispredicted": that is not known.
+        let branch_flags = 0;
+        let fields = Fields::default()
+            .u64s([sample.ip])
+            .task(task)
+            .u64s([now()?, self.period])
+            .u64s([sample.callers.len() as u64 + 2, PERF_CONTEXT_USER, sample.ip])
+            .u64s(sample.callers.iter().copied())
+            .u64s([sample.branches.len() as u64])
+            .u64s(sample.branches.iter().rev().flat_map(|branch| [branch.from, branch.to, branch_flags]));
+        self.record(PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER, fields)
+    }
+
+    /// Writes the build IDs and the header.
+    pub fn finish(mut self) -> io::Result<W> {
+        let data_end = self.out.stream_position()?;
+        let build_ids: Vec<u8> = self.build_ids.iter().flat_map(|(path, id)| build_id_entry(path, id)).collect();
+        let (start, size) = (data_end + 2 * SECTION_BYTES, build_ids.len() as u64);
+        // The section of `HEADER_BRANCH_STACK` is empty: its bit says all.
+        self.out.write_all(&Fields::default().u64s([start, size, start + size, 0]).bytes(&build_ids).0)?;
+
+        let attribute_entry_bytes = ATTRIBUTE_BYTES + SECTION_BYTES;
+        let unused_event_types = [0, 0];
+        let header = Fields::default()
+            .bytes(b"PERFILE2")
+            .u64s([HEADER_BYTES, attribute_entry_bytes])
+            .u64s([HEADER_BYTES, attribute_entry_bytes])
+            .u64s([DATA_OFFSET, data_end - DATA_OFFSET])
+            .u64s(unused_event_types)
+            .u64s([1 << HEADER_BUILD_ID | 1 << HEADER_BRANCH_STACK, 0, 0, 0]);
+        self.out.rewind()?;
+        self.out.write_all(&header.0)?;
+        Ok(self.out.into_inner()?)
+    }
+
+    fn task_event(&mut self, kind: u32, task: TaskId, parent: Pid) -> io::Result<()> {
+        let ids = [task.process, parent, task.thread, parent].map(|id| id.as_raw() as u32);
+        self.side_record(kind, 0, task, Fields::default().u32s(ids).u64s([now()?]))
+    }
+
+    /// Writes a record that is not a sample, and so ends with the fields that identify one.
+    fn side_record(&mut self, kind: u32, misc: u16, task: TaskId, fields: Fields) -> io::Result<()> {
+        self.record(kind, misc, fields.task(task).u64s([now()?]))
+    }
+
+    fn record(&mut self, kind: u32, misc: u16, fields: Fields) -> io::Result<()> {
+        self.out.write_all(&fields.into_record(kind, misc))?;
+        self.records += 1;
+        if self.records.is_multiple_of(RECORDS_PER_ROUND) {
+            self.out.write_all(&Fields::default().into_record(PERF_RECORD_FINISHED_ROUND, 0))?;
+        }
+        Ok(())
+    }
+}
+
+/// The `perf_event_attr` of a task clock with user-mode call chains and branch stacks.
+fn attribute(period: u64) -> Fields {
+    const PERF_TYPE_SOFTWARE: u32 = 1;
+    const PERF_COUNT_SW_TASK_CLOCK: u64 = 1;
+    let [ip, tid, time, callchain, sample_period, branch_stack] = [0, 1, 2, 5, 8, 11].map(|bit| 1 << bit);
+    let [inherit, exclude_kernel, exclude_hv, mmap, comm, task, sample_id_all, mmap2, comm_exec] =
+        [1, 5, 6, 8, 9, 13, 18, 23, 24].map(|bit| 1 << bit);
+    let [branch_user, branch_any] = [0, 3].map(|bit| 1 << bit);
+    let read_format = 0;
+    Fields::default()
+        .u32s([PERF_TYPE_SOFTWARE, ATTRIBUTE_BYTES as u32])
+        .u64s([
+            PERF_COUNT_SW_TASK_CLOCK,
+            period,
+            ip | tid | time | callchain | sample_period | branch_stack,
+            read_format,
+        ])
+        .u64s([inherit | exclude_kernel | exclude_hv | mmap | comm | task | sample_id_all | mmap2 | comm_exec])
+        .zeros_up_to(72)
+        .u64s([branch_user | branch_any])
+        .zeros_up_to(ATTRIBUTE_BYTES as usize)
+}
+
+fn build_id_entry(path: &Path, id: &[u8]) -> Vec<u8> {
+    const HOST: u32 = u32::MAX;
+    let id = &id[..id.len().min(MAX_BUILD_ID_BYTES)];
+    let fields = Fields::default().u32s([HOST]).bytes(id).zeros_up_to(4 + MAX_BUILD_ID_BYTES).u32s([id.len() as u32]);
+    fields.string(path.as_os_str().as_bytes()).into_record(0, PERF_RECORD_MISC_USER | PERF_RECORD_MISC_BUILD_ID_SIZE)
+}
+
+fn now() -> io::Result<u64> {
+    Ok(Duration::from(ClockId::CLOCK_MONOTONIC.now()?).as_nanos() as u64)
+}
+
+/// The little-endian bytes of a structure, built field by field.
+#[derive(Default)]
+struct Fields(Vec<u8>);
+
+impl Fields {
+    fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.extend(bytes);
+        self
+    }
+
+    fn u32s(self, values: impl IntoIterator<Item = u32>) -> Self {
+        values.into_iter().fold(self, |fields, value| fields.bytes(&value.to_le_bytes()))
+    }
+
+    fn u64s(self, values: impl IntoIterator<Item = u64>) -> Self {
+        values.into_iter().fold(self, |fields, value| fields.bytes(&value.to_le_bytes()))
+    }
+
+    fn task(self, task: TaskId) -> Self {
+        self.u32s([task.process, task.thread].map(|id| id.as_raw() as u32))
+    }
+
+    /// Terminates the text, and pads the structure to whole words.
+    fn string(self, text: &[u8]) -> Self {
+        let text = &text[..text.len().min(libc::PATH_MAX as usize - 1)];
+        let end = (self.0.len() + text.len() + 1).next_multiple_of(8);
+        self.bytes(text).zeros_up_to(end)
+    }
+
+    fn zeros_up_to(mut self, offset: usize) -> Self {
+        self.0.resize(offset, 0);
+        self
+    }
+
+    /// Puts a `perf_event_header` in front. Paths, stacks and branches are bounded, so the size fits.
+    fn into_record(self, kind: u32, misc: u16) -> Vec<u8> {
+        let size = 8 + self.0.len() as u16;
+        Self::default().u32s([kind]).bytes(&misc.to_le_bytes()).bytes(&size.to_le_bytes()).bytes(&self.0).0
+    }
+}

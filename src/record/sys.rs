@@ -1,0 +1,183 @@
+//! The calls about tracing, children and signals that `nix` lacks, or offers only without real-time signals.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+use std::{mem, ptr};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
+use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::sys::time::TimeSpec;
+use nix::sys::wait::waitpid;
+use nix::sys::{prctl, ptrace};
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, pause};
+
+use super::lookahead::VectorState;
+
+/// A signal's number, which may be that of a real-time signal.
+pub(super) type SignalNumber = c_int;
+
+/// Why a traced thread has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// The recorder asked it to.
+    Interrupt,
+    /// It is entering or leaving a system call.
+    SystemCall,
+    /// It is about to receive a signal.
+    Signal(SignalNumber),
+    /// Job control has stopped its process.
+    Group,
+}
+
+/// News of a child or a traced thread.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Event {
+    Stopped(Stop),
+    Ended(Ending),
+}
+
+/// How a thread or process ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Ending {
+    Exited(u8),
+    Killed(SignalNumber),
+}
+
+/// The next pending event. The end of a thread is reported once, and a stop until the thread is let go.
+pub(super) fn poll_children() -> nix::Result<Option<(Pid, Event)>> {
+    const SYSTEM_CALL: c_int = libc::SIGTRAP | 0x80;
+    const INTERRUPT: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_STOP << 8;
+    // Collecting a stop takes its signal away from the thread. Left in place, it is delivered even if the recorder dies.
+    let info = match wait(libc::P_ALL, 0, libc::WNOWAIT) {
+        Err(Errno::ECHILD) => return Ok(None),
+        result => result?,
+    };
+    // SAFETY: `waitid` sets these fields or leaves them zero.
+    let (thread, status) = unsafe { (info.si_pid(), info.si_status()) };
+    let event = match (info.si_code, status) {
+        _ if thread == 0 => return Ok(None),
+        (libc::CLD_EXITED, _) => Event::Ended(Ending::Exited(status as u8)),
+        (libc::CLD_KILLED | libc::CLD_DUMPED, _) => Event::Ended(Ending::Killed(status)),
+        (_, INTERRUPT) => Event::Stopped(Stop::Interrupt),
+        (_, SYSTEM_CALL) => Event::Stopped(Stop::SystemCall),
+        _ if status >> 8 == libc::PTRACE_EVENT_STOP => Event::Stopped(Stop::Group),
+        _ => Event::Stopped(Stop::Signal(status)),
+    };
+    if matches!(event, Event::Ended(_)) {
+        // This fails if an `exec` in the thread's process has released it first.
+        let _ = wait(libc::P_PID, thread as libc::id_t, 0);
+    }
+    Ok(Some((Pid::from_raw(thread), event)))
+}
+
+fn wait(kind: libc::idtype_t, id: libc::id_t, flags: c_int) -> nix::Result<libc::siginfo_t> {
+    // SAFETY: all zeros are a valid `siginfo_t`, and the call writes nothing else.
+    unsafe {
+        let mut info = mem::zeroed();
+        Errno::result(libc::waitid(kind, id, &mut info, libc::WEXITED | libc::WNOHANG | libc::__WALL | flags))?;
+        Ok(info)
+    }
+}
+
+/// Attaches to a thread and asks it to stop.
+pub(super) fn interrupt(thread: Pid) -> nix::Result<()> {
+    ptrace::seize(thread, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
+    ptrace::interrupt(thread)
+}
+
+/// Lets a stopped thread go, with the signal that it stopped for.
+pub(super) fn detach(thread: Pid, stop: Stop) -> nix::Result<()> {
+    let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
+    // SAFETY: this request takes no pointer.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread.as_raw(), 0_usize, signal as usize) }).map(drop)
+}
+
+/// The x87, vector and mask registers of a stopped thread.
+pub(super) fn vector_state(thread: Pid) -> nix::Result<VectorState> {
+    const NT_X86_XSTATE: usize = 0x202;
+    // SAFETY: the kernel writes at most `iov_len` bytes, in the standard format of this processor's `xsave`.
+    unsafe {
+        VectorState::from_xsave(|bytes| {
+            let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+            Errno::result(libc::ptrace(libc::PTRACE_GETREGSET, thread.as_raw(), NT_X86_XSTATE, &raw mut vector))
+                .map(drop)
+        })
+    }
+}
+
+/// Gives `inspect` a child process that does nothing, and ends the child afterwards.
+pub(super) fn with_idle_child<T>(inspect: impl FnOnce(Pid) -> T) -> nix::Result<T> {
+    let parent = getpid();
+    // SAFETY: the child makes only async-signal-safe calls.
+    let ForkResult::Parent { child } = (unsafe { fork()? }) else {
+        if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == parent {
+            pause();
+        }
+        // SAFETY: `_exit` runs no code of the parent's.
+        unsafe { libc::_exit(0) }
+    };
+    let result = inspect(child);
+    kill(child, Signal::SIGKILL)?;
+    // With `SIGCHLD` ignored, the kernel reaps the child and this fails.
+    let _ = waitpid(child, None);
+    Ok(result)
+}
+
+/// Gives `SIGCHLD` its default disposition and blocks `signals`, so that [`wait_for_signal`] receives them. What
+/// `command` starts gets the earlier disposition and mask.
+pub(super) fn take_over_signals(signals: &SigSet, command: &mut Command) -> nix::Result<()> {
+    let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // SAFETY: this installs no handler.
+    let ignored = matches!(unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl)? }, SigHandler::SigIgn);
+    // SAFETY: the closure makes only async-signal-safe calls, and installs no handler.
+    unsafe {
+        command.pre_exec(move || {
+            if ignored {
+                signal(Signal::SIGCHLD, SigHandler::SigIgn)?;
+            }
+            Ok(mask.thread_set_mask()?)
+        });
+    }
+    Ok(())
+}
+
+/// Waits for one of the blocked `signals`. Returns it with its sender, or with none if the kernel sent it.
+pub(super) fn wait_for_signal(signals: &SigSet, timeout: Duration) -> Option<(Signal, Option<Pid>)> {
+    // SAFETY: all zeros are a valid `siginfo_t`, the pointers outlive the call, and a signal from a process has a sender.
+    unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        let number = libc::sigtimedwait(signals.as_ref(), &mut info, TimeSpec::from(timeout).as_ref());
+        let sender = (info.si_code <= libc::SI_USER).then(|| Pid::from_raw(info.si_pid()));
+        Some((Signal::try_from(number).ok()?, sender))
+    }
+}
+
+/// Ends this process by `signal`, without a core dump. Returns if that signal does not end a process.
+pub(super) fn die_of(signal: SignalNumber) {
+    let _ = prctl::set_dumpable(false);
+    // SAFETY: these calls install no handler, and their pointers outlive them.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        let mut set = *SigSet::empty().as_ref();
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, ptr::null_mut());
+        libc::raise(signal);
+    }
+}
+
+/// Whether a descriptor of `process` is a socket without message boundaries. Says no before Linux 5.6.
+pub(super) fn is_stream_socket(process: Pid, descriptor: RawFd) -> bool {
+    // SAFETY: both calls take only integers, and return a new descriptor that nothing else owns.
+    let socket = unsafe {
+        let own = |result| Errno::result(result).map(|new: libc::c_long| OwnedFd::from_raw_fd(new as RawFd));
+        own(libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0))
+            .and_then(|process| own(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0)))
+    };
+    socket.and_then(|socket| getsockopt(&socket, sockopt::SockType)) == Ok(SockType::Stream)
+}
