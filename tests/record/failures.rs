@@ -1,0 +1,61 @@
+//! What the user is told when there is no recording.
+
+use std::fs;
+use std::process::Command;
+
+use crate::sandbox::{PROFGEN, Sandbox, succeed, text};
+
+/// Expects the command to fail with all of `phrases` and to spare an earlier recording. Returns its standard output.
+fn assert_fails(sandbox: &Sandbox, command: &mut Command, phrases: &[&str]) -> String {
+    fs::write(sandbox.path("perf.data"), "earlier").unwrap();
+    let output = command.output().unwrap();
+    let message = text(&output.stderr);
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{}: {message}", output.status);
+    assert!(phrases.iter().all(|phrase| message.contains(phrase)), "{message}");
+    assert_eq!(fs::read(sandbox.path("perf.data")).unwrap(), b"earlier");
+    text(&output.stdout).to_owned()
+}
+
+#[test]
+fn forbidden_ptrace_is_explained_before_the_program_runs() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(&["./scenarios", "without_ptrace", PROFGEN, "record", "echo", "ran"]);
+    assert_eq!(assert_fails(&sandbox, &mut command, &["forbids ptrace", "SYS_PTRACE", "ptrace_scope"]), "");
+}
+
+#[test]
+fn bad_arguments_are_refused_before_the_program_runs() {
+    let sandbox = Sandbox::new();
+    succeed(&mut sandbox.command(&["mkfifo", "pipe"]));
+    for (arguments, phrase) in [
+        ("./missing", "cannot run ./missing"),
+        ("-o missing/perf.data echo ran", "cannot write missing/perf.data"),
+        ("-o pipe echo ran", "not a regular file"),
+        ("--frequency 0 echo ran", "--frequency"),
+        ("--max-samples 0 echo ran", "--max-samples"),
+        ("--quiet", "<COMMAND>"),
+    ] {
+        assert_eq!(assert_fails(&sandbox, &mut sandbox.recorder(arguments), &[phrase]), "");
+    }
+}
+
+#[test]
+fn the_program_finishes_when_the_file_cannot_grow() {
+    let sandbox = Sandbox::new();
+    let script = r#"prlimit --pid $PPID --fsize=4096 && ./scenarios work 1"#;
+    let mut command = sandbox.recorder("sh -c");
+    assert_eq!(assert_fails(&sandbox, command.arg(script), &["cannot write perf.data", "too large"]), "done\n");
+}
+
+#[test]
+fn an_empty_recording_is_valid_and_comes_with_advice() {
+    let sandbox = Sandbox::new();
+    // An idle program can still be caught starting up.
+    let empty = (0..20).any(|_| {
+        let output = succeed(&mut sandbox.recorder("--frequency 1 true"));
+        let empty = sandbox.trace().samples.is_empty();
+        assert_eq!(text(&output.stderr).contains("no samples; give the program more work"), empty);
+        empty
+    });
+    assert!(empty);
+}

@@ -1,0 +1,10 @@
+//! Runs `profgen record` on the programs in `testdata/record`. Needs only a C compiler.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod branches;
+mod failures;
+mod perf_data;
+mod sandbox;
+mod tasks;
+mod transparency;

@@ -1,0 +1,100 @@
+//! The program behaves as it does without the recorder. Most scenarios check that themselves.
+
+use std::fs::{self, File};
+use std::io::read_to_string;
+use std::os::unix::process::ExitStatusExt;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::sandbox::{PROFGEN, Sandbox, succeed, text};
+
+#[test]
+fn streams_and_exit_code_pass_through() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("input"), "in\n").unwrap();
+    let mut recorder = sandbox.recorder("--quiet -- sh -c");
+    recorder
+        .arg("cat; ./scenarios work 1; echo problem >&2; exit 42")
+        .stdin(File::open(sandbox.path("input")).unwrap());
+    let output = recorder.output().unwrap();
+    assert_eq!((text(&output.stdout), text(&output.stderr)), ("in\ndone\n", "problem\n"));
+    assert_eq!(output.status.code(), Some(42));
+}
+
+#[test]
+fn death_by_a_signal_passes_through() {
+    let sandbox = Sandbox::new();
+    for signal in [libc::SIGSEGV, libc::SIGKILL, libc::SIGPIPE, libc::SIGRTMIN() + 1] {
+        let output = sandbox.recorder(&format!("./scenarios die_of_signal {signal}")).output().unwrap();
+        assert_eq!(output.status.signal(), Some(signal));
+        sandbox.trace();
+    }
+}
+
+#[test]
+fn signal_state_and_descriptors_are_inherited_unchanged() {
+    let sandbox = Sandbox::new();
+    for inspect in [&["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"][..], &["ls", "/proc/self/fd"]] {
+        let [plain, recorded] = [&[][..], &[PROFGEN, "record"]].map(|recorder| {
+            succeed(sandbox.command(&["./scenarios", "with_unusual_signals"]).args(recorder).args(inspect)).stdout
+        });
+        assert_eq!(text(&plain), text(&recorded));
+    }
+}
+
+#[test]
+fn each_signal_arrives_once() {
+    assert!(!Sandbox::new().record("--frequency 10000 ./scenarios signals").samples.is_empty());
+}
+
+#[test]
+fn a_stopped_process_stays_stopped() {
+    assert!(!Sandbox::new().record("--frequency 10000 ./scenarios job_control").samples.is_empty());
+}
+
+#[test]
+fn blocking_calls_do_not_fail() {
+    Sandbox::new().record("--frequency 10000 ./scenarios blocking_calls");
+}
+
+#[test]
+fn transfers_are_not_cut_short() {
+    Sandbox::new().record("--frequency 10000 ./scenarios transfers");
+}
+
+#[test]
+fn ctrl_c_reaches_the_program_once_and_leaves_a_valid_file() {
+    for (scenario, ending) in [("serve", "signal 2\n"), ("count_interrupts", "exit 1\n")] {
+        let sandbox = Sandbox::new();
+        let output =
+            succeed(sandbox.command(&["./scenarios", "with_ctrl_c", PROFGEN, "record", "./scenarios"]).arg(scenario));
+        assert_eq!(text(&output.stdout), ending);
+        assert!(!sandbox.trace().samples.is_empty());
+    }
+}
+
+#[test]
+fn a_signal_to_the_recorder_goes_to_the_program() {
+    let sandbox = Sandbox::new();
+    let (mut recorder, _output) = sandbox.serve("--quiet");
+    let _input = recorder.stdin.take();
+    kill(Pid::from_raw(recorder.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(recorder.wait().unwrap().signal(), Some(libc::SIGTERM));
+    assert!(!sandbox.trace().samples.is_empty());
+}
+
+#[test]
+fn a_killed_recorder_leaves_the_program_running_and_the_old_file_intact() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("perf.data"), "earlier").unwrap();
+    // At this frequency the program is stopped for most of the time, so most kills find it stopped.
+    for _ in 0..4 {
+        let (mut recorder, output) = sandbox.serve("--frequency 20000");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        recorder.kill().unwrap();
+        assert_eq!(recorder.wait().unwrap().signal(), Some(libc::SIGKILL));
+        assert_eq!(read_to_string(output).unwrap(), "done\n");
+    }
+    assert_eq!(fs::read(sandbox.path("perf.data")).unwrap(), b"earlier");
+}
