@@ -70,7 +70,14 @@ tail_call:
         jmp leaf
         int3
 leaf:
-        nop
+        cmp dword ptr [rip + state], 64
+skip_loop:
+        jae leave_leaf
+        mov ecx, 200            # long enough for a sample to see neither the call nor the return
+leaf_loop:
+        dec ecx
+repeat_leaf:
+        jnz leaf_loop
 leave_leaf:
         ret
 end_of_flow:

@@ -42,6 +42,11 @@ impl Model {
             self.call("call_indirect", "tail_call", "after_indirect");
             self.jump("tail_call", "leaf");
         }
+        if state < 64 {
+            (1..200).for_each(|_| self.jump("repeat_leaf", "leaf_loop"));
+        } else {
+            self.jump("skip_loop", "leave_leaf");
+        }
         self.leave("leave_leaf");
         self.jump("repeat", "round");
     }
