@@ -7,7 +7,7 @@
 //! ```text
 //! stop                                                  end of the stretch
 //!  |-- random --[32 branches]--------[32 branches]--------[32 br|anches]
-//!               |<------- 256 ------>|
+//!               |<------- 128 ------>|
 //! ```
 
 use super::call_stack::{Callers, OpenCalls};
@@ -15,12 +15,12 @@ use super::lookahead::{Branch, Lookahead};
 
 /// The depth of Intel's last branch record.
 const BRANCHES_PER_SAMPLE: usize = 32;
-/// A sample must start within this many instructions of the stop. Longer stretches are no more accurate.
-const STRETCH_INSTRUCTIONS: u32 = 2048;
+/// A sample must start within this many instructions of the stop. Longer stretches cost more and gain little.
+const STRETCH_INSTRUCTIONS: u32 = 1024;
 /// Ordinary code takes a branch every eight instructions or so, and thus gives about one sample per stop.
-const BRANCH_PERIOD: usize = 256;
+const BRANCH_PERIOD: usize = 128;
 /// Bounds the length of a stop in code that hardly branches.
-const MAX_INSTRUCTIONS: u32 = 8 * STRETCH_INSTRUCTIONS;
+const MAX_INSTRUCTIONS: u32 = 16 * STRETCH_INSTRUCTIONS;
 /// How far the copy runs on after its last sample, if it needs a call or a return to know the callers.
 const CALL_SITE_SEARCH_INSTRUCTIONS: u32 = 512;
 

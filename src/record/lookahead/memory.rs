@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::Halt;
+use super::{CodeWindow, Halt};
 use crate::record::maps::{Mapping, Maps};
 
 const PAGE_BYTES: usize = 4096;
@@ -49,15 +49,15 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
-    /// Reads code into `buffer`, stopping short where executable memory ends.
-    pub(super) fn fetch<'b>(&mut self, address: u64, buffer: &'b mut [u8]) -> Result<&'b [u8], Halt> {
+    /// Reads code into `buffer`, and returns how much there was before executable memory ends.
+    pub(super) fn fetch(&mut self, address: u64, buffer: &mut CodeWindow) -> usize {
         let mut fetched = 0;
         for (page, in_page, in_buffer) in split_at_pages(address, buffer.len()) {
             let Ok(Page { bytes, executable: true, .. }) = self.page(page) else { break };
             fetched = in_buffer.end;
             buffer[in_buffer].copy_from_slice(&bytes[in_page]);
         }
-        if fetched == 0 { Err(Halt) } else { Ok(&buffer[..fetched]) }
+        fetched
     }
 
     pub(super) fn is_executable(&self, address: u64) -> bool {

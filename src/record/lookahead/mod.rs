@@ -21,7 +21,9 @@ pub(super) use self::memory::Memory;
 pub(super) use self::native::{Processor, VectorState};
 use self::registers::Registers;
 
-const MAX_INSTRUCTION_BYTES: usize = 15;
+/// An instruction and whatever follows it. The longest has 15 bytes.
+type CodeWindow = [u8; 16];
+
 /// A longer `rep movs` or `rep stos` costs more to copy than a sample is worth.
 const MAX_STRING_BYTES: u64 = 64 << 10;
 
@@ -103,9 +105,9 @@ impl<'a> Lookahead<'a> {
 
     fn step(&mut self) -> Result<Option<Branch>, Halt> {
         let from = self.registers.ip;
-        let mut buffer = [0; MAX_INSTRUCTION_BYTES];
-        let code = self.memory.fetch(from, &mut buffer)?;
-        let instruction = Decoder::with_ip(64, code, from, DecoderOptions::NONE).decode();
+        let mut code = CodeWindow::default();
+        let fetched = self.memory.fetch(from, &mut code);
+        let instruction = Decoder::with_ip(64, &code[..fetched], from, DecoderOptions::NONE).decode();
         self.registers.ip = instruction.next_ip();
 
         let (to, kind) = match instruction.code() {
@@ -114,16 +116,17 @@ impl<'a> Lookahead<'a> {
                 self.push(return_address)?;
                 (to, BranchKind::Call { return_address })
             }
+            Code::INVALID => return Err(Halt),
             Code::Retnq => (self.pop()?, BranchKind::Return),
             Code::Jmp_rel8_64 | Code::Jmp_rel32_64 | Code::Jmp_rm64 => (self.value(&instruction)?, BranchKind::Jump),
-            code if code.is_jcc_short_or_near() || code == Code::Jrcxz_rel8_64 => {
+            jump if jump.is_jcc_short_or_near() || jump == Code::Jrcxz_rel8_64 => {
                 if !self.registers.takes(&instruction) {
                     return Ok(None);
                 }
                 (instruction.near_branch_target(), BranchKind::Jump)
             }
             _ => {
-                self.execute(&instruction, &code[..instruction.len()])?;
+                self.execute(&instruction, code)?;
                 return Ok(None);
             }
         };
@@ -132,7 +135,7 @@ impl<'a> Lookahead<'a> {
     }
 
     /// Runs an instruction that does not branch.
-    fn execute(&mut self, instruction: &Instruction, code: &[u8]) -> Result<(), Halt> {
+    fn execute(&mut self, instruction: &Instruction, code: CodeWindow) -> Result<(), Halt> {
         match instruction.code() {
             Code::Push_r64 | Code::Push_rm64 | Code::Pushq_imm8 | Code::Pushq_imm32 => {
                 let value = self.value(instruction)?;
@@ -155,7 +158,7 @@ impl<'a> Lookahead<'a> {
         Ok(())
     }
 
-    fn execute_natively(&mut self, instruction: &Instruction, code: &[u8]) -> Result<(), Halt> {
+    fn execute_natively(&mut self, instruction: &Instruction, code: CodeWindow) -> Result<(), Halt> {
         let routine = self.processor.routine(instruction, code)?;
         let mut operand = native::Operand::default();
         let Some(access) = routine.memory() else {

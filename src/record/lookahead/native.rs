@@ -17,9 +17,9 @@ use memmap2::Mmap;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
-use super::Halt;
 use super::registers::{Registers, STATUS_FLAGS};
 use super::relocate::{Bindings, MAX_OPERAND_BYTES, MemoryAccess, relocate};
+use super::{CodeWindow, Halt};
 
 /// Room for one instruction and a `ret`.
 const ROUTINE_BYTES: usize = 16;
@@ -87,7 +87,8 @@ pub(in crate::record) struct Processor {
     /// Routines are written through the file and run through the mapping, so no page is writable and executable.
     file: File,
     code: Mmap,
-    routines: HashMap<[u8; ROUTINE_BYTES], Option<Routine>>,
+    /// By the instruction's bytes, so code that is replaced or moved needs no care.
+    routines: HashMap<u128, Option<Routine>>,
 }
 
 impl Processor {
@@ -114,14 +115,9 @@ impl Processor {
         Ok(())
     }
 
-    /// The routine for `instruction`, which was decoded from `bytes`.
-    pub(super) fn routine(&mut self, instruction: &Instruction, bytes: &[u8]) -> Result<Routine, Halt> {
-        // A failed decoding has a length too, so its bytes could be mistaken for those of another instruction.
-        if instruction.is_invalid() {
-            return Err(Halt);
-        }
-        let mut key = [0; ROUTINE_BYTES];
-        key[..bytes.len()].copy_from_slice(bytes);
+    /// The routine for a valid instruction, which was decoded from `code`.
+    pub(super) fn routine(&mut self, instruction: &Instruction, code: CodeWindow) -> Result<Routine, Halt> {
+        let key = u128::from_le_bytes(code) & !(u128::MAX << (8 * instruction.len()));
         if let Some(known) = self.routines.get(&key) {
             return known.ok_or(Halt);
         }
@@ -129,9 +125,9 @@ impl Processor {
             self.routines.clear();
         }
         let slot = self.routines.len();
-        let routine = relocate(instruction).and_then(|(mut code, bindings)| {
-            code.push(RET);
-            self.file.write_all_at(&code, (slot * ROUTINE_BYTES) as u64).ok()?;
+        let routine = relocate(instruction).and_then(|(mut bytes, bindings)| {
+            bytes.push(RET);
+            self.file.write_all_at(&bytes, (slot * ROUTINE_BYTES) as u64).ok()?;
             Some(Routine { slot, bindings })
         });
         self.routines.insert(key, routine);
