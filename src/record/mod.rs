@@ -129,7 +129,8 @@ pub(crate) fn record(options: RecordOptions) -> Result<ExitCode, RecordError> {
 fn report(totals: &Totals, output: &Path, quiet: bool) -> io::Result<()> {
     let &Totals { samples, stops, stops_in_32_bit_code, refusals } = totals;
     let mut stderr = io::stderr().lock();
-    if refusals > 0 {
+    // A few refusals are normal: a leader refuses while another thread's `exec` replaces it.
+    if refusals > stops / 20 {
         writeln!(
             stderr,
             "warning: {refusals} stops were refused; a process cannot be sampled while it is setuid, not dumpable or \

@@ -30,13 +30,12 @@ pub(super) struct Sampler {
     max_samples: u64,
     totals: Totals,
     maps: HashMap<Pid, Maps>,
-    last_stops: HashMap<TaskId, user_regs_struct>,
 }
 
 impl Sampler {
     pub fn new(processor: Processor, recording: Recording, max_samples: u64) -> Self {
-        let (totals, maps, last_stops) = Default::default();
-        Self { processor, recording: Ok(recording), max_samples, totals, maps, last_stops }
+        let (totals, maps) = Default::default();
+        Self { processor, recording: Ok(recording), max_samples, totals, maps }
     }
 
     pub fn wants_more(&self) -> bool {
@@ -44,9 +43,10 @@ impl Sampler {
     }
 
     pub fn note(&mut self, event: TaskEvent) {
-        if let TaskEvent::Ended { task, .. } = event {
-            self.last_stops.remove(&task);
-            self.maps.remove(&task.thread);
+        if let TaskEvent::Ended { task, .. } = event
+            && task.is_leader()
+        {
+            self.maps.remove(&task.process);
         }
         if let Ok(recording) = &mut self.recording
             && let Err(error) = recording.add_task_event(event)
@@ -59,13 +59,9 @@ impl Sampler {
         self.totals.refusals += 1;
     }
 
-    /// Samples a stopped thread. Returns false if the stop does not count, because the thread has not run since the last.
-    pub fn visit(&mut self, task: TaskId, position: Position) -> bool {
+    pub fn visit(&mut self, task: TaskId, position: Position) {
         match position {
             Position::Program(registers) => {
-                if self.last_stops.insert(task, *registers).as_ref() == Some(registers) {
-                    return false;
-                }
                 if let Err(error) = self.sample(task, registers) {
                     self.recording = Err(error);
                 }
@@ -75,7 +71,6 @@ impl Sampler {
             Position::ThirtyTwoBitCode => self.totals.stops_in_32_bit_code += 1,
         }
         self.totals.stops += 1;
-        true
     }
 
     pub fn finish(self) -> io::Result<Totals> {

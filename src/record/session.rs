@@ -87,10 +87,9 @@ impl Session {
             match event {
                 Event::Stopped(stop) => self.tracer.handle_stop(thread, stop, |task, position| {
                     let started = Instant::now();
-                    if self.sampler.visit(task, position) {
-                        self.tasks.charge(task);
-                        self.due.retain(|&other| other != task);
-                    }
+                    self.sampler.visit(task, position);
+                    self.tasks.charge(task);
+                    self.due.retain(|&other| other != task);
                     // The thread has made no progress meanwhile.
                     self.next_tick += started.elapsed();
                 }),

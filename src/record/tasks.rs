@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use nix::unistd::{Pid, getpid};
 use procfs::FromRead;
-use procfs::process::Stat;
+use procfs::process::{Schedstat, Stat};
 
 /// The search for new tasks waits this many times as long as it last took.
 const SEARCH_PAUSE_FACTOR: u32 = 20;
@@ -35,8 +35,17 @@ impl TaskId {
         self.stat_even_if_ended().filter(|stat| !matches!(stat.state, 'Z' | 'X'))
     }
 
+    pub fn read<T: FromRead>(self, file: &str) -> Option<T> {
+        T::from_file(format!("/proc/{}/task/{}/{file}", self.process, self.thread)).ok()
+    }
+
     fn stat_even_if_ended(self) -> Option<Stat> {
-        Stat::from_file(format!("/proc/{}/task/{}/stat", self.process, self.thread)).ok()
+        self.read("stat")
+    }
+
+    /// How often the thread has been given a processor, if the kernel counts that.
+    fn turns(self) -> Option<u64> {
+        self.read::<Schedstat>("schedstat").map(|stat| stat.pcount).filter(|&turns| turns > 0)
     }
 }
 
@@ -61,6 +70,8 @@ struct Task {
     credit: f64,
     /// Whether it ran between the last two searches. Only such threads are polled between searches.
     busy: bool,
+    /// Its turns on a processor when it was last stopped, until it has had another.
+    turns_at_stop: Option<u64>,
 }
 
 /// The tasks that descend from the recorder.
@@ -141,7 +152,9 @@ impl Tasks {
             let Some(stat) = id.stat() else { continue };
             task.account(&stat, self.stops_per_tick);
             if stat.state == 'R' && task.credit > 0.0 {
-                due.push(id);
+                // On a loaded machine, it may not have moved since its last stop.
+                task.turns_at_stop.take_if(|&mut turns| id.turns() != Some(turns));
+                due.extend(task.turns_at_stop.is_none().then_some(id));
             }
         }
         due
@@ -151,6 +164,7 @@ impl Tasks {
     pub fn charge(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get_mut(&id) {
             task.credit -= 1.0;
+            task.turns_at_stop = id.turns();
         }
     }
 
@@ -171,7 +185,13 @@ impl Tasks {
 
     fn add(&mut self, id: TaskId, parent: Pid, stat: &Stat) -> TaskEvent {
         // The kernel reports CPU time in whole ticks, so one is advanced: a short-lived thread would otherwise get none.
-        let task = Task { parent, cpu_ticks: stat.utime + stat.stime, credit: self.stops_per_tick, busy: true };
+        let task = Task {
+            parent,
+            cpu_ticks: stat.utime + stat.stime,
+            credit: self.stops_per_tick,
+            busy: true,
+            turns_at_stop: None,
+        };
         self.tasks.insert(id, task);
         TaskEvent::Started { task: id, parent, name: stat.comm.clone() }
     }

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use libc::user_regs_struct;
 use nix::sys::ptrace;
 use nix::unistd::{Pid, getpid};
-use procfs::FromRead;
 use procfs::process::Status;
 
 use super::sys::{self, Stop};
@@ -79,7 +78,7 @@ impl Tracer {
                 return true;
             }
             *checked = Instant::now();
-            Status::from_file(format!("/proc/{}/task/{}/status", task.process, task.thread)).is_ok_and(|status| {
+            task.read::<Status>("status").is_some_and(|status| {
                 status.tracerpid == getpid().as_raw() && !(task.is_leader() && status.state.starts_with('Z'))
             })
         });

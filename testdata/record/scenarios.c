@@ -37,10 +37,13 @@ static long cpu_milliseconds(void) {
 
 #define FOR_CPU_MILLISECONDS(count) for (long end = cpu_milliseconds() + (count); cpu_milliseconds() < end;)
 
+// Reading the clock lets the scheduler preempt a thread inside a system call, where it gives no sample.
+enum { STEPS = 10000000 };
+
 // The tests tell these apart by address.
 #define DEFINE_WORK(name)                                                                                              \
     __attribute__((noinline)) void *name(void *unused) {                                                               \
-        FOR_CPU_MILLISECONDS(200) for (volatile int i = 0; i < 100000; i++) {}                                         \
+        FOR_CPU_MILLISECONDS(200) for (volatile int i = 0; i < STEPS; i++) {}                                          \
         return #name;                                                                                                  \
     }
 DEFINE_WORK(work_a)
@@ -108,7 +111,7 @@ static void plugins(void) {
         void *library = dlopen(*path, RTLD_NOW);
         assert(library);
         unsigned long (*plugin_work)(unsigned long) = dlsym(library, "plugin_work");
-        FOR_CPU_MILLISECONDS(200) plugin_work(100000);
+        FOR_CPU_MILLISECONDS(200) plugin_work(STEPS);
         dlclose(library);
     }
 }
@@ -257,7 +260,7 @@ DEFINE_LOOP(short_loop, 4)
 DEFINE_LOOP(long_loop, 60)
 
 static void unequal_loops(void) {
-    FOR_CPU_MILLISECONDS(1000) short_loop(), long_loop();
+    FOR_CPU_MILLISECONDS(1000) for (int i = 0; i < 20; i++) short_loop(), long_loop();
 }
 
 // Surroundings for the command in the arguments

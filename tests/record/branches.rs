@@ -134,6 +134,9 @@ fn frequency_counts_cpu_time_only() {
 
 #[test]
 fn long_recordings_have_rounds() {
-    let trace = Sandbox::new().record("--frequency 5000 ./scenarios work 5");
-    assert!(trace.rounds > 0 && trace.rounds >= trace.samples.len() / 1000, "{} samples", trace.samples.len());
+    let sandbox = Sandbox::new();
+    // A loaded machine takes fewer samples in the same CPU time.
+    let mut traces = (2..7).map(|size| sandbox.record(&format!("--frequency 5000 ./scenarios work {}", 1 << size)));
+    let trace = traces.find(|trace| trace.samples.len() > 1000).unwrap();
+    assert!(trace.rounds >= trace.samples.len() / 1000);
 }

@@ -42,8 +42,8 @@ fn bad_arguments_are_refused_before_the_program_runs() {
 #[test]
 fn the_program_finishes_when_the_file_cannot_grow() {
     let sandbox = Sandbox::new();
-    let script = r#"prlimit --pid $PPID --fsize=4096 && ./scenarios work 1"#;
-    let mut command = sandbox.recorder("sh -c");
+    let script = "prlimit --pid $PPID --fsize=65536 && exec ./scenarios work 4";
+    let mut command = sandbox.recorder("--frequency 5000 sh -c");
     assert_eq!(assert_fails(&sandbox, command.arg(script), &["cannot write perf.data", "too large"]), "done\n");
 }
 

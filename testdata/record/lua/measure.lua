@@ -56,6 +56,6 @@ local function parse_records(count)
   return total
 end
 
-for _ = 1, 5 do
+for _ = 1, 2 do
   print(queens(8, 1, {}), search_tree(20000), mandelbrot(150), parse_records(25000))
 end

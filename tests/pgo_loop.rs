@@ -1,0 +1,113 @@
+//! Runs the commands of `docs/pgo-guide.md`, and has perf and llvm-profgen read a recording.
+//!
+//! Needs LLVM 22 (clang, lld, llvm-profdata, llvm-profgen) and perf. Run it with `cargo test --test pgo_loop`.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+const GUIDE: &str = include_str!("../docs/pgo-guide.md");
+const LLVM_SUFFIX: &str = "-22";
+
+/// The shell blocks of a section of the guide, as one script.
+fn commands_of(heading: &str) -> String {
+    let section =
+        GUIDE.split("\n## ").find(|section| section.lines().next() == Some(heading)).expect("no such section");
+    section.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0).collect()
+}
+
+/// A copy of the example project, in which the tools have the names that the guide uses.
+struct Project(TempDir);
+
+struct Printed {
+    stdout: String,
+    stderr: String,
+}
+
+impl Project {
+    fn new() -> Self {
+        let project = Self(TempDir::new().unwrap());
+        let (root, example) = (project.0.path(), Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/record/guide"));
+        for directory in ["src", "bin"] {
+            fs::create_dir(root.join(directory)).unwrap();
+        }
+        for file in ["app.c", "Cargo.toml", "src/main.rs"] {
+            fs::copy(example.join(file), root.join(file)).unwrap();
+        }
+        symlink(env!("CARGO_BIN_EXE_profgen"), root.join("bin/profgen")).unwrap();
+        for tool in ["clang", "llvm-profdata", "llvm-profgen"] {
+            let name = format!("{tool}{LLVM_SUFFIX}");
+            let path = env::split_paths(&env::var_os("PATH").unwrap()).map(|dir| dir.join(&name)).find(|p| p.exists());
+            symlink(path.unwrap_or_else(|| panic!("install {name}")), root.join("bin").join(tool)).unwrap();
+        }
+        project
+    }
+
+    /// Runs a script, every command of which must succeed.
+    fn run(&self, script: &str) -> Printed {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &format!("PATH=$PWD/bin:$PATH\n{script}")]).current_dir(self.0.path());
+        for variable in ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_ENCODED_RUSTFLAGS"] {
+            shell.env_remove(variable);
+        }
+        let output = shell.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(output.status.success(), "{script}\n{stderr}");
+        Printed { stdout, stderr }
+    }
+}
+
+/// The largest count in the compiler's "Applied N samples" remarks about a source file.
+fn most_samples_applied(remarks: &str, file: &str) -> u64 {
+    let count = |line: &str| line.split_once("Applied ")?.1.split_once(" samples")?.0.parse().ok();
+    remarks.lines().filter(|line| line.contains(file)).filter_map(count).max().unwrap_or(0)
+}
+
+fn follow_guide(heading: &str, source: &str, program: &str) -> Project {
+    let project = Project::new();
+    let Printed { stdout: during_training, stderr: remarks } = project.run(&commands_of(heading));
+    assert!(most_samples_applied(&remarks, source) >= 100, "{remarks}");
+    assert_eq!(project.run(program).stdout, during_training);
+    project
+}
+
+#[test]
+fn clang_applies_an_autofdo_profile() {
+    follow_guide("Clang AutoFDO", "app.c", "./app");
+}
+
+#[test]
+fn clang_applies_a_csspgo_profile() {
+    let project = follow_guide("Clang CSSPGO with ThinLTO", "app.c", "./app");
+    let profile = project.run("llvm-profdata merge --sample --text app.prof").stdout;
+    assert!(profile.contains("!CFGChecksum"), "not by pseudo-probe:\n{profile}");
+}
+
+#[test]
+fn rustc_applies_a_profile() {
+    follow_guide("Rust with cargo", "src/main.rs", "target/release/app");
+}
+
+#[test]
+fn perf_and_llvm_profgen_read_a_recording() {
+    let project = Project::new();
+    project.run("clang -O2 -g -Wl,--build-id app.c -o app && profgen record --max-samples 100 ./app");
+
+    let events = project.run("perf script -G -F comm,ip,sym --show-task-events --show-mmap-events").stdout;
+    for expected in ["PERF_RECORD_FORK", "PERF_RECORD_COMM exec: app", "PERF_RECORD_MMAP2", "PERF_RECORD_EXIT"] {
+        assert!(events.contains(expected), "{events}");
+    }
+    assert!(events.matches("sequence_length").count() > 50, "{events}");
+    let build_id = project.run("perf buildid-list -i app").stdout;
+    assert!(project.run("perf buildid-list").stdout.contains(&format!("{} ", build_id.trim())));
+
+    // Some versions of perf print call stacks in a form that llvm-profgen cannot use, hence `-G`.
+    project.run("perf script -G -F ip,brstack --show-mmap-events > perf.script");
+    let profile = project.run("llvm-profgen --binary app --perfscript perf.script --format text -o -").stdout;
+    assert!(profile.starts_with("sequence_length:"), "{profile}");
+}
