@@ -53,7 +53,7 @@ pub(super) enum Ending {
 pub(super) fn poll_children() -> nix::Result<Option<(Pid, Event)>> {
     const SYSTEM_CALL: c_int = libc::SIGTRAP | 0x80;
     const INTERRUPT: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_STOP << 8;
-    // Collecting a stop takes its signal away from the thread. Left in place, it is delivered even if the recorder dies.
+    // Collecting a stop takes its signal from the thread. Left in place, it is delivered even if the recorder dies.
     let info = match wait(libc::P_ALL, 0, libc::WNOWAIT) {
         Err(Errno::ECHILD) => return Ok(None),
         result => result?,
@@ -149,7 +149,7 @@ pub(super) fn take_over_signals(signals: &SigSet, command: &mut Command) -> nix:
 
 /// Waits for one of the blocked `signals`. Returns it with its sender, or with none if the kernel sent it.
 pub(super) fn wait_for_signal(signals: &SigSet, timeout: Duration) -> Option<(Signal, Option<Pid>)> {
-    // SAFETY: all zeros are a valid `siginfo_t`, the pointers outlive the call, and a signal from a process has a sender.
+    // SAFETY: all zeros are a valid `siginfo_t`, the pointers outlive the call, and a user's signal has a sender.
     unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();
         let number = libc::sigtimedwait(signals.as_ref(), &mut info, TimeSpec::from(timeout).as_ref());

@@ -51,7 +51,8 @@ impl Transfer {
     pub fn cut_short(task: TaskId, registers: &user_regs_struct) -> Option<Self> {
         let TaskId { process, thread } = task;
         let &user_regs_struct { rdi, rsi, rdx, r10, rax: done, .. } = registers;
-        if !(1..MAX_TRANSFER_BYTES).contains(&done) {
+        // `syscall` leaves its return address in `rcx`. `int 0x80` does not, and numbers the calls differently.
+        if registers.rcx != registers.rip || !(1..MAX_TRANSFER_BYTES).contains(&done) {
             return None;
         }
         let buffer = |base, len| vec![RemoteIoVec { base: base as usize, len: len as usize }];

@@ -184,7 +184,7 @@ impl Tasks {
     }
 
     fn add(&mut self, id: TaskId, parent: Pid, stat: &Stat) -> TaskEvent {
-        // The kernel reports CPU time in whole ticks, so one is advanced: a short-lived thread would otherwise get none.
+        // CPU time is reported in whole ticks. One is paid in advance, or a short-lived thread would get no stop.
         let task = Task {
             parent,
             cpu_ticks: stat.utime + stat.stime,
