@@ -33,6 +33,8 @@ mod limits;
 mod options;
 mod pipeline;
 mod profile;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod record;
 mod refine;
 mod support;
 mod symbolize;

@@ -8,6 +8,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use super::inspect::InspectOptions;
+use super::record::RecordOptions;
 use crate::error::{Error, Result};
 use crate::options::Options;
 
@@ -52,6 +53,8 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
+    /// Run a program and record branch samples, without LBR hardware, perf or root
+    Record(RecordOptions),
     /// Show what traces hold, without any binary
     Inspect(InspectOptions),
     /// Print completions for a shell

@@ -3,6 +3,7 @@
 pub mod arguments;
 mod inspect;
 mod messages;
+mod record;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -69,6 +70,7 @@ fn generate(mut options: Options, messages: &Messages) -> Result<ExitCode> {
 fn run_subcommand(subcommand: Subcommand) -> Result<ExitCode> {
     let mut out = io::BufWriter::new(io::stdout());
     match subcommand {
+        Subcommand::Record(options) => return record::run(options),
         Subcommand::Inspect(options) => inspect::run(&options, &mut out)?,
         Subcommand::Completions { shell } => {
             // The generator panics if it cannot write, so it is given memory.

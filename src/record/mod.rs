@@ -41,9 +41,8 @@ use self::sampler::{Sampler, Totals};
 use self::session::Session;
 use self::tasks::Tasks;
 
-/// Run a program and record branch samples, without LBR hardware, perf or root
 #[derive(Debug, clap::Args)]
-pub(crate) struct RecordOptions {
+pub struct RecordOptions {
     /// The perf.data file to write
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     output: PathBuf,
@@ -71,27 +70,25 @@ pub(crate) struct RecordOptions {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RecordError {
     #[error(
-        "this system forbids {call} ({}), which recording needs. To allow it:\n  \
-         in a container: docker run --cap-add=SYS_PTRACE, or a seccomp profile that allows {call}\n  \
-         under Yama:     sysctl kernel.yama.ptrace_scope=1\n  \
-         under SELinux:  setsebool deny_ptrace off\n\
-         A debugger or `strace -f` that follows profgen has the same effect.",
+        "this system forbids {call}, which recording needs ({})\n  \
+         fix: in a container, use `docker run --cap-add=SYS_PTRACE` or a seccomp profile that allows {call}\n       \
+         under Yama, run `sysctl kernel.yama.ptrace_scope=1`\n       \
+         under SELinux, run `setsebool deny_ptrace off`\n       \
+         under a debugger or `strace -f`, run profgen without it",
         errno.desc()
     )]
     Forbidden { call: &'static str, errno: Errno },
 
-    #[error(
-        "cannot find the program's threads, because /proc does not show this process; mount /proc for its PID namespace"
-    )]
+    #[error("/proc does not show this process, so threads cannot be found\n  fix: mount /proc for this PID namespace")]
     NoProcFilesystem,
 
-    #[error("cannot prepare the executable memory in which profgen runs ahead of the program: {0}")]
+    #[error("cannot prepare to run ahead of the program: {0}\n  fix: use a machine with XSAVE and executable memfds")]
     Lookahead(io::Error),
 
-    #[error("cannot run {}: {cause}", program.display())]
+    #[error("cannot run {}: {cause}\n  fix: give an executable's path, as in ./app", program.display())]
     Start { program: PathBuf, cause: io::Error },
 
-    #[error("cannot write {}: {cause}; choose another file with --output", path.display())]
+    #[error("cannot write {}: {cause}\n  fix: choose another file with --output", path.display())]
     Output { path: PathBuf, cause: io::Error },
 
     #[error("cannot supervise the program: {0}")]
@@ -129,23 +126,22 @@ pub(crate) fn record(options: RecordOptions) -> Result<ExitCode, RecordError> {
 
 fn report(totals: &Totals, output: &Path, quiet: bool) -> io::Result<()> {
     let &Totals { samples, stops, stops_in_32_bit_code, refusals } = totals;
-    let mut stderr = io::stderr().lock();
+    let warn = |problem: &str, fix: &str| writeln!(io::stderr(), "profgen: warning: {problem}\n  fix: {fix}");
     // A few refusals are normal: a leader refuses while another thread's `exec` replaces it.
     if refusals > stops / 20 {
-        writeln!(
-            stderr,
-            "warning: {refusals} stops were refused; a process cannot be sampled while it is setuid, not dumpable or \
-             being debugged"
+        warn(
+            &format!("{refusals} stops were refused"),
+            "record a program that is dumpable, not setuid and not traced",
         )?;
     }
     if stops_in_32_bit_code > 0 {
-        writeln!(stderr, "warning: {stops_in_32_bit_code} stops were in 32-bit code; only x86-64 code is sampled")?;
+        warn(&format!("{stops_in_32_bit_code} stops were in 32-bit code"), "build the program for x86-64")?;
     }
     if samples == 0 {
-        writeln!(stderr, "warning: no samples; give the program more work, or raise --frequency")?;
+        warn("the recording has no samples", "give the program more work, or raise --frequency")?;
     }
     if !quiet {
-        writeln!(stderr, "wrote {samples} samples from {stops} stops to {}", output.display())?;
+        writeln!(io::stderr(), "wrote {samples} samples from {stops} stops to {}", output.display())?;
     }
     Ok(())
 }

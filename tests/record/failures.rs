@@ -54,7 +54,7 @@ fn an_empty_recording_is_valid_and_comes_with_advice() {
     let empty = (0..20).any(|_| {
         let output = succeed(&mut sandbox.recorder("--frequency 1 true"));
         let empty = sandbox.trace().samples.is_empty();
-        assert_eq!(text(&output.stderr).contains("no samples; give the program more work"), empty);
+        assert_eq!(text(&output.stderr).contains("no samples\n  fix: give the program more work"), empty);
         empty
     });
     assert!(empty);
