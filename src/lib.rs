@@ -27,6 +27,9 @@ mod cli;
 mod dwarf;
 mod error;
 mod format;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod generate;
 mod job;
 mod limits;

@@ -51,7 +51,7 @@ pub fn with_threads<T: Send>(jobs: Option<u16>, work: impl FnOnce() -> Result<T>
     })?
 }
 
-fn write_profiles(options: &Options, stages: &mut Stages, outputs: &mut [Output]) -> Result<Vec<ProfileAccount>> {
+pub fn write_profiles(options: &Options, stages: &mut Stages, outputs: &mut [Output]) -> Result<Vec<ProfileAccount>> {
     let open = |path: &std::path::PathBuf| Binary::open(path, &options.binary);
     let binaries = stages.run("open", || options.input.binary.iter().map(open).collect::<Result<Vec<_>>>())?;
     let mut counted = match options.input.llvm_sample_profile {
