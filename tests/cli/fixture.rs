@@ -100,6 +100,10 @@ impl Job {
         Self { invocation: self.invocation.flags(flags), ..self }
     }
 
+    pub fn in_address_space(self, bytes: usize) -> Self {
+        Self { invocation: self.invocation.in_address_space(bytes), ..self }
+    }
+
     /// Writes a file in the folder where profgen runs.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.scratch.write(name, content);

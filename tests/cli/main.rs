@@ -10,6 +10,7 @@ mod forms;
 mod golden;
 mod inspect;
 mod invariance;
+mod limits;
 mod messages;
 mod mutation;
 mod output;

@@ -44,6 +44,13 @@ impl Invocation {
         Self { stdin: content.into(), ..self }
     }
 
+    /// Runs the program under `ulimit -v`.
+    pub fn in_address_space(mut self, bytes: usize) -> Self {
+        let script = format!(r#"ulimit -v {} && exec "$0" "$@""#, bytes >> 10);
+        self.words.splice(..0, ["sh", "-c", &script].map(OsString::from));
+        self
+    }
+
     /// The bare command, for a test that drives the process itself.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);

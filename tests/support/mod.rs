@@ -4,6 +4,7 @@
 
 pub mod command;
 pub mod elf;
+pub mod maze;
 pub mod perf_data;
 pub mod profile;
 pub mod recording;
