@@ -22,7 +22,7 @@ impl PreparedJob {
     /// Discards the profile. Returns the messages that a user would see.
     pub fn run(&self) -> Result<Vec<String>, String> {
         let output = Output::create(Path::new("/dev/null")).expect("a writable /dev/null");
-        let profiles = pipeline::write_profiles(&self.0, &mut Stages::new(&mut |_| {}), &mut [output]);
+        let profiles = pipeline::write_profiles(&self.0, &mut Stages::new(&mut |_| {}), &mut [output], &mut Vec::new());
         let warnings = profiles.map_err(|error| error.to_string())?.into_iter().flat_map(|profile| profile.warnings);
         Ok(warnings.map(|warning| warning.message).collect())
     }

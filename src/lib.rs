@@ -39,6 +39,7 @@ mod profile;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 mod refine;
+mod report;
 mod support;
 mod symbolize;
 mod trace;

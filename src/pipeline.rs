@@ -11,6 +11,8 @@ use crate::format::output::Output;
 use crate::options::Options;
 use crate::profile::{Profile, Shape};
 use crate::refine::refine;
+use crate::report::lines::HotLines;
+use crate::report::{self, Digest};
 use crate::support::memory;
 use crate::symbolize::sizes::Sizes;
 use crate::symbolize::{Symbolized, symbolize};
@@ -23,9 +25,11 @@ pub fn run(options: &Options, observer: &mut (dyn FnMut(&Stage) + Send)) -> Resu
     options.output.output_dir.iter().try_for_each(|folder| std::fs::create_dir_all(folder).in_file(folder))?;
     let mut outputs = options.output_paths().iter().map(|path| Output::create(path)).collect::<Result<Vec<_>>>()?;
     let mut statistics = options.output.stats_json.as_deref().map(Output::create).transpose()?;
+    let mut page = options.output.report.as_deref().map(Output::create).transpose()?;
 
     let mut stages = Stages::new(observer);
-    let profiles = with_threads(options.run.jobs, || write_profiles(options, &mut stages, &mut outputs))?;
+    let mut digests = Vec::new();
+    let profiles = with_threads(options.run.jobs, || write_profiles(options, &mut stages, &mut outputs, &mut digests))?;
     let account = Account {
         profgen_version: env!("CARGO_PKG_VERSION"),
         profiles,
@@ -36,8 +40,11 @@ pub fn run(options: &Options, observer: &mut (dyn FnMut(&Stage) + Send)) -> Resu
     if let Some(output) = &mut statistics {
         output.write(|out| Ok(format::write_json(out, &account)?))?;
     }
+    if let Some(output) = &mut page {
+        output.write(|out| Ok(report::write(out, &account, &digests)?))?;
+    }
     // Nothing replaces an earlier file until everything has been written.
-    outputs.into_iter().chain(statistics).try_for_each(Output::commit)?;
+    outputs.into_iter().chain(statistics).chain(page).try_for_each(Output::commit)?;
     Ok(account)
 }
 
@@ -51,7 +58,12 @@ pub fn with_threads<T: Send>(jobs: Option<u16>, work: impl FnOnce() -> Result<T>
     })?
 }
 
-pub fn write_profiles(options: &Options, stages: &mut Stages, outputs: &mut [Output]) -> Result<Vec<ProfileAccount>> {
+pub fn write_profiles(
+    options: &Options,
+    stages: &mut Stages,
+    outputs: &mut [Output],
+    digests: &mut Vec<Digest>,
+) -> Result<Vec<ProfileAccount>> {
     let open = |path: &std::path::PathBuf| Binary::open(path, &options.binary);
     let binaries = stages.run("open", || options.input.binary.iter().map(open).collect::<Result<Vec<_>>>())?;
     let mut counted = match options.input.llvm_sample_profile {
@@ -67,7 +79,7 @@ pub fn write_profiles(options: &Options, stages: &mut Stages, outputs: &mut [Out
             unsymbolized: options.output.skip_symbolization,
             ..account
         };
-        let mut run = Run { options, stages, output, account };
+        let mut run = Run { options, stages, output, account, digests };
         match counts {
             Some(counts) => run.write_from_counts(binary, counts)?,
             None => run.write_from_profile(binary)?,
@@ -84,6 +96,7 @@ struct Run<'a, 'b> {
     stages: &'a mut Stages<'b>,
     output: &'a mut Output,
     account: ProfileAccount,
+    digests: &'a mut Vec<Digest>,
 }
 
 impl Run<'_, '_> {
@@ -99,8 +112,10 @@ impl Run<'_, '_> {
             return self.stages.run("write", || self.output.write(|out| Ok(counters.write(out)?)));
         }
         let symbol_list = symbolize::symbol_list(&binary, options)?;
+        let lines = self.for_report(|| HotLines::of(&binary, &symbols.survey));
         let profile =
             self.stages.run("generate", || generate::generate(binary, counts, names, symbols, &options.generate))?;
+        self.digest(&profile, lines);
         self.refine_and_write(profile, sizes, &symbol_list)
     }
 
@@ -113,7 +128,18 @@ impl Run<'_, '_> {
         self.account.probe_based = profile.traits.is_probe_based;
         let symbol_list = symbolize::symbol_list(&binary, options)?;
         let sizes = self.stages.run("symbolize", || symbolize::sizes_for(binary, &mut profile, options))?;
+        self.digest(&profile, None);
         self.refine_and_write(profile, sizes, &symbol_list)
+    }
+
+    fn digest(&mut self, profile: &Profile, lines: Option<HotLines>) {
+        let digest = self.for_report(|| Digest::of(profile, lines));
+        self.digests.extend(digest);
+    }
+
+    /// Runs a stage that only `--report` needs.
+    fn for_report<T>(&mut self, work: impl FnOnce() -> T) -> Option<T> {
+        self.options.output.report.is_some().then(|| self.stages.run("report", work))
     }
 
     fn refine_and_write(&mut self, profile: Profile, sizes: Option<Sizes>, symbol_list: &[u8]) -> Result<()> {

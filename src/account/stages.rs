@@ -18,6 +18,7 @@ pub struct Stage {
 
 impl Stage {
     /// One of `open`, `aggregate`, `symbolize`, `generate`, `refine` and `write`; or `read`, for an existing profile.
+    /// `--report` adds stages named `report`.
     pub fn name(&self) -> &str {
         self.name
     }

@@ -165,6 +165,11 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// The sections of the split unit whose skeleton is at `offset`.
+    pub fn split_dwarf(&self, offset: usize) -> Option<Dwarf<Paged>> {
+        Some(self.open(offset).ok()?.split?.dwarf)
+    }
+
     fn open(&self, offset: usize) -> Result<OpenUnit<'_>> {
         let skeleton = Rc::new(self.dwarf.unit(self.dwarf.unit_header(DebugInfoOffset(offset))?)?);
         let (mut split, mut missing_dwo) = (None, None);

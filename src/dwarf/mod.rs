@@ -8,9 +8,12 @@ pub mod discriminator;
 mod files;
 mod inlines;
 mod lines;
+pub mod locate;
 mod origin;
 mod skim;
 mod source_map;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 

@@ -43,7 +43,7 @@ impl Options {
         }
 
         let mut outputs = self.output_paths();
-        outputs.extend(self.output.stats_json.clone());
+        outputs.extend([&self.output.stats_json, &self.output.report].into_iter().flatten().cloned());
         if outputs.iter().any(|path| path == STDOUT)
             && (self.run.show_density || self.trace.show_mmap_events)
             && self.output.format != Format::Text

@@ -82,6 +82,10 @@ pub struct OutputOptions {
     #[arg(long, hide_short_help = true)]
     pub allow_empty: bool,
 
+    /// Write an HTML page: the account, a flame graph, hot functions
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
     /// Write the account and the stages' figures as JSON, - for stdout
     #[arg(long, value_name = "FILE", hide_short_help = true)]
     pub stats_json: Option<PathBuf>,
