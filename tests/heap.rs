@@ -12,12 +12,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use profgen::{Format, Job};
 use support::command::Invocation;
 use support::maze::{MODES, Maze};
-use support::perf_data::PerfData;
+use support::perf_data::{PerfData, finished_round};
 use support::scratch::Scratch;
 use support::script::Script;
 
 const KIB: usize = 1 << 10;
 const SAMPLES: usize = 10_000;
+/// The samples that perf takes from its buffers at a time.
+const ROUND: usize = 500;
 const STAGES: [&str; 6] = ["open", "aggregate", "symbolize", "generate", "refine", "write"];
 
 /// For each of [`MODES`] and each stage: the most KiB at its peak, and when it returns.
@@ -171,10 +173,11 @@ fn ten_copies_of_a_trace_do_not_raise_the_peak() {
     let recording = workload.maze.recording(SAMPLES / 2);
     let (start, samples) = (recording.start_records(), recording.sample_records());
     let as_text = |records: &[_]| Script::PLAIN.print(records).into_bytes();
+    let as_round = |records: &[Vec<u8>]| [records.concat(), finished_round()].concat();
     let perf_data = PerfData::default();
     let forms = [
         ("text", as_text(&start), as_text(&samples)),
-        ("perf.data", perf_data.pipe(&start), perf_data.encode(&samples).concat()),
+        ("perf.data", perf_data.pipe(&start), perf_data.encode(&samples).chunks(ROUND).flat_map(as_round).collect()),
     ];
     for (form, start, samples) in forms {
         let [one, ten] = [1, 10].map(|copies| {
@@ -195,6 +198,8 @@ fn a_failed_run_leaves_nothing_behind() {
         ("limit", workload.job(&[]).perf(scratch.write("endless-line", "7".repeat(8 << 20)))),
         ("cannot hold", workload.job(&[]).format(Format::Binary)),
     ];
+    // The instruction decoder builds its tables once per process.
+    workload.job(&["--ignore-stack-samples"]).run().unwrap();
     for (cause, job) in failures {
         let level = HEAP.take_usage().left;
         let error = job.run().unwrap_err().to_string().to_lowercase();

@@ -3,13 +3,15 @@
 //! A worker counts in a small cache of its own. What falls out of it goes to one of many shared shards, each a sorted,
 //! delta-encoded list at about seven bytes a counter. So memory follows the distinct counters, not the workers.
 
+use std::cmp::Ordering;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
 
+use super::packed::PackedCounters;
 use super::stacks::StackId;
 use crate::address::CodeAddress;
-use crate::support::{add, lock, sort_and_sum, unshare, varint};
+use crate::support::{add, lock, sort_and_sum, unshare};
 
 /// A straight run of code and the branch that ends it. Counting them together halves the number of counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,14 +39,40 @@ impl Step {
 }
 
 /// A step under a stack. It is two words, so that comparing and sorting are quick.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Key(u64, u64);
+
+impl Ord for Key {
+    /// As one number, which needs no branch.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let wide = |key: &Self| u128::from(key.0) << 64 | u128::from(key.1);
+        wide(self).cmp(&wide(other))
+    }
+}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Key {
     #[inline]
     pub fn new(stack: StackId, step: Step) -> Self {
-        let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        Self(join(stack.0, step.source.0), join(step.target.0, step.start.0))
+        Self::at(u64::from(stack.0) << 32 | u64::from(step.source.0), step.target, step.start)
+    }
+
+    #[inline]
+    pub(super) fn at(place: u64, target: CodeAddress, start: CodeAddress) -> Self {
+        Self(place, u64::from(target.0) << 32 | u64::from(start.0))
+    }
+
+    /// The stack in the high half, and the source in the low.
+    #[inline]
+    pub(super) fn place(self) -> u64 {
+        self.0
     }
 
     #[inline]
@@ -79,54 +107,7 @@ const CACHE_BITS: u32 = 14;
 /// A worker hands over this many evicted counters at a time.
 const BATCH: usize = 2048;
 /// A shard holds at least this many counters unpacked before it merges them in.
-const MIN_PENDING: usize = 128;
-
-/// Sorted counters, each as its differences from the one before.
-#[derive(Default)]
-pub struct PackedCounters(Vec<u8>);
-
-impl PackedCounters {
-    #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Counter> {
-        let (mut bytes, mut high) = (&self.0[..], 0u64);
-        std::iter::from_fn(move || {
-            bytes.first()?;
-            let first = varint::take(&mut bytes);
-            high = match first & 1 {
-                0 => high + (first >> 1),
-                _ => ((high >> 32) + (first >> 1)) << 32 | varint::take(&mut bytes),
-            };
-            let [target, start] = [(); 2].map(|()| address_near(high as u32, varint::take(&mut bytes)));
-            Some((Key(high, u64::from(target) << 32 | u64::from(start)), varint::take(&mut bytes)))
-        })
-    }
-
-    #[inline]
-    fn push(&mut self, previous: &mut u64, (key, count): Counter) {
-        let Step { source, target, start } = key.step();
-        match (key.0 >> 32) - (*previous >> 32) {
-            0 => varint::push(&mut self.0, (key.0 - *previous) << 1),
-            stacks => [stacks << 1 | 1, source.0.into()].into_iter().for_each(|value| varint::push(&mut self.0, value)),
-        }
-        *previous = key.0;
-        [distance(source, target), distance(source, start), count]
-            .into_iter()
-            .for_each(|value| varint::push(&mut self.0, value));
-    }
-}
-
-/// Zero for an external address; otherwise small if the address is near `source`, on either side.
-#[inline]
-fn distance(source: CodeAddress, address: CodeAddress) -> u64 {
-    let signed = address.0.wrapping_sub(source.0) as i32;
-    if address.is_external() { 0 } else { 1 + u64::from((signed << 1 ^ signed >> 31) as u32) }
-}
-
-#[inline]
-fn address_near(source: u32, distance: u64) -> u32 {
-    let Some(folded) = distance.checked_sub(1) else { return CodeAddress::EXTERNAL.0 };
-    source.wrapping_add((folded >> 1) as u32 ^ (folded as u32 & 1).wrapping_neg())
-}
+const MIN_PENDING: usize = 256;
 
 #[derive(Default)]
 struct Shard {
@@ -140,24 +121,15 @@ impl Shard {
         if self.pending.len() == self.pending.capacity() {
             self.compact();
             // Half the packed size keeps both the memory and the cost of merging in proportion.
-            self.pending.reserve_exact(MIN_PENDING.max(self.packed.0.len() / 2 / size_of::<Counter>()));
+            self.pending.reserve_exact(MIN_PENDING.max(self.packed.bytes() / 2 / size_of::<Counter>()));
         }
         self.pending.push(counter);
     }
 
     fn compact(&mut self) {
         sort_and_sum(&mut self.pending);
-        let mut merged = PackedCounters(Vec::with_capacity(self.packed.0.len() + self.pending.len() * 10));
-        let (mut previous, mut added) = (0, self.pending.drain(..).peekable());
-        for (key, mut count) in self.packed.iter() {
-            while let Some(counter) = added.next_if(|counter| counter.0 <= key) {
-                if counter.0 == key { add(&mut count, counter.1) } else { merged.push(&mut previous, counter) }
-            }
-            merged.push(&mut previous, (key, count));
-        }
-        added.for_each(|counter| merged.push(&mut previous, counter));
-        merged.0.shrink_to_fit();
-        self.packed = merged;
+        self.packed.merge(&self.pending);
+        self.pending.clear();
     }
 }
 
@@ -178,7 +150,7 @@ impl Counters {
     pub fn absorb(&self, other: &Self) {
         self.0.par_iter().zip(&other.0).for_each(|(ours, theirs)| {
             let (mut ours, theirs) = (lock(ours), std::mem::take(&mut *lock(theirs)));
-            if ours.pending.is_empty() && ours.packed.0.is_empty() {
+            if ours.pending.is_empty() && ours.packed.bytes() == 0 {
                 *ours = theirs;
             } else {
                 theirs.packed.iter().chain(theirs.pending).for_each(|counter| ours.push(counter));

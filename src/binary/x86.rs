@@ -9,6 +9,7 @@ pub const MAX_INSTRUCTION_LEN: usize = 15;
 const LOCK: u8 = 0xf0;
 const REX2: u8 = 0xd5;
 const EVEX: u8 = 0x62;
+const VEX3: u8 = 0xc4;
 
 /// Decodes the instructions that start in `bytes[..len]`, and reports each one's offset, length and class.
 /// A byte that starts no known instruction is reported alone, as [`Class::Undecodable`].
@@ -22,7 +23,7 @@ pub fn sweep(bytes: &[u8], len: usize, mut report: impl FnMut(usize, usize, Clas
             (1, Class::Plain)
         } else {
             decoder.decode_out(&mut instruction);
-            measure(&instruction).or_else(|| measure_apx(rest)).unwrap_or((1, Class::Undecodable))
+            measure(&instruction).or_else(|| measure_newer(rest)).unwrap_or((1, Class::Undecodable))
         };
         report(offset, size, class);
         offset += size;
@@ -52,8 +53,8 @@ fn measure(instruction: &Instruction) -> Option<(usize, Class)> {
     Some((instruction.len(), class))
 }
 
-/// Instructions of APX and AVX10, which iced does not know, still have lengths that follow from their encoding.
-fn measure_apx(bytes: &[u8]) -> Option<(usize, Class)> {
+/// Instructions that iced does not know, such as those of APX and AVX10, still have lengths that follow from their encoding.
+fn measure_newer(bytes: &[u8]) -> Option<(usize, Class)> {
     let bytes = &bytes[..bytes.len().min(MAX_INSTRUCTION_LEN)];
     let is_prefix = |byte: &&u8| matches!(**byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | LOCK | 0xf2 | 0xf3);
     let (prefixes, rest) = bytes.split_at(bytes.iter().take_while(is_prefix).count());
@@ -68,6 +69,14 @@ fn measure_apx(bytes: &[u8]) -> Option<(usize, Class)> {
         [EVEX, map, width, _, opcode, modrm, ref tail @ ..] => {
             let len = 6 + address_len(modrm, tail)? + evex_immediate_len(map & 7, width, opcode, modrm)?;
             (prefixes.len() + len, Class::Plain)
+        }
+        // Every opcode of these maps has a ModRM byte, and those of 0F3A have an immediate byte too.
+        [VEX3, map, _, _, modrm, ref tail @ ..] if matches!(map & 0x1f, 2 | 3) => {
+            (prefixes.len() + 5 + address_len(modrm, tail)? + usize::from(map & 1), Class::Plain)
+        }
+        [0x40..=0x4f, 0x0f, map @ (0x38 | 0x3a), _, modrm, ref tail @ ..]
+        | [0x0f, map @ (0x38 | 0x3a), _, modrm, ref tail @ ..] => {
+            (bytes.len() - tail.len() + address_len(modrm, tail)? + usize::from(map == 0x3a), Class::Plain)
         }
         _ => return None,
     };
@@ -115,6 +124,11 @@ mod tests {
     fn a_leading_lock_is_an_instruction_of_its_own() {
         assert_eq!(decoded(b"\xf0\xff\x07"), [(1, Class::Plain), (2, Class::Plain)]);
         assert_eq!(decoded(b"\x66\xf0\xff\x07"), [(4, Class::Plain)]);
+    }
+
+    #[test]
+    fn movrs_has_its_length() {
+        assert_eq!(decoded(b"\x48\x0f\x38\x8b\x47\x08\xc3"), [(6, Class::Plain), (1, Class::Return)]);
     }
 
     #[test]

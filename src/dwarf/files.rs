@@ -31,6 +31,15 @@ const NEEDED: [SectionId; 12] = [
     SectionId::DebugTuIndex,
 ];
 
+/// Never read either, but gimli checks a package's index against their lengths.
+const INDEXED: [SectionId; 5] = [
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
+    SectionId::DebugTypes,
+];
+
 /// Units that stay open because entries of other units refer to them.
 const CACHED_UNITS: usize = 32;
 
@@ -48,10 +57,18 @@ struct Sections {
 }
 
 impl Sections {
-    fn of(file: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>) -> Result<Self> {
+    fn of(file: &ElfFile) -> Result<Self> {
+        Self::named(file, NEEDED.into_iter().map(|id| (id, id.name())))
+    }
+
+    fn of_split(file: &ElfFile) -> Result<Self> {
+        Self::named(file, NEEDED.into_iter().chain(INDEXED).filter_map(|id| Some((id, id.dwo_name()?))))
+    }
+
+    fn named(file: &ElfFile, names: impl Iterator<Item = (SectionId, &'static str)>) -> Result<Self> {
         let mut sections = Vec::new();
-        for id in NEEDED {
-            sections.extend(name(id).map(|name| file.section(name)).transpose()?.flatten().map(|found| (id, found)));
+        for (id, name) in names {
+            sections.extend(file.section(name)?.map(|section| (id, section)));
         }
         Ok(Self { sections, unit_offsets: vec![0].into() })
     }
@@ -95,9 +112,9 @@ impl Files {
         let package = package.or_else(|| beside.iter().map(PathBuf::as_path).find(|path| path.exists()));
         Ok(Self {
             path: file.path.clone(),
-            main: Sections::of(file, |id| Some(id.name()))?,
-            supplement: supplement.map(|file| Sections::of(file, |id| Some(id.name()))).transpose()?,
-            package: package.map(|path| Sections::of(&ElfFile::open(path)?, SectionId::dwo_name)).transpose()?,
+            main: Sections::of(file)?,
+            supplement: supplement.map(Sections::of).transpose()?,
+            package: package.map(|path| Sections::of_split(&ElfFile::open(path)?)).transpose()?,
         })
     }
 
@@ -197,7 +214,7 @@ impl<'a> Session<'a> {
 
     /// One `Dwarf` per `.debug_info.dwo` section: GCC gives each type unit a section of its own.
     fn load_dwo(&self, file: &ElfFile) -> Vec<Dwarf<Paged>> {
-        let Ok(sections) = Sections::of(file, SectionId::dwo_name) else { return Vec::new() };
+        let Ok(sections) = Sections::of_split(file) else { return Vec::new() };
         let infos = file.sections.iter().rev().filter(|header| header.name == b".debug_info.dwo");
         let load = |info: Section| {
             let mut dwarf = sections.load(&self.pages);

@@ -70,12 +70,14 @@ fn inline_stacks_agree_with_addr2line() {
             for address in wanted.iter().flat_map(|range| range.start.0..range.end.0).map(CodeAddress) {
                 let ours = map.at(address).map_or_else(Vec::new, |run| our_stack(run, &names, &paths));
                 let theirs = their_stack(&locator, address);
+                // Static functions of two files can share a name.
+                let outermost = binary.functions.containing(address).map(|function| function.range.start);
                 let case = || format!("{name}, seed {seed}, {address:x?}: {ours:?} and {theirs:?}");
                 assert_eq!(ours.len(), theirs.len(), "{}", case());
                 for ((function, offset), (their_function, line)) in ours.iter().zip(&theirs) {
                     assert_eq!(function, their_function, "{}", case());
                     let first = line.wrapping_sub(*offset) as u16;
-                    assert_eq!(*first_lines.entry(function.clone()).or_insert(first), first, "{}", case());
+                    assert_eq!(*first_lines.entry((outermost, function.clone())).or_insert(first), first, "{}", case());
                 }
                 deepest = deepest.max(ours.len());
             }

@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
+use super::contexts::Contexts;
 use super::recursion::ContextLimits;
-use super::tally::{Contexts, Correlation};
+use super::tally::{Correlation, Placement};
 use crate::address::CodeAddress;
 use crate::aggregate::counters::Step;
 use crate::aggregate::stacks::StackId;
@@ -26,15 +27,20 @@ impl AddressContexts {
     }
 }
 
-impl Correlation for AddressContexts {
+/// Leaves ranges and branches as they are.
+pub struct Addresses;
+
+impl Correlation for Addresses {
     type Item = Item<CodeAddress>;
     type Leaf = ();
 
-    fn expand(&mut self, step: Step, _: bool, mut emit: impl FnMut((), Self::Item)) {
+    fn expand(&self, step: Step, _: bool, mut emit: impl FnMut((), Self::Item)) {
         step.range().into_iter().for_each(|(start, last)| emit((), Item::Range(start, last)));
         step.branch().into_iter().for_each(|(source, target)| emit((), Item::Branch(source, target)));
     }
+}
 
+impl Placement<()> for AddressContexts {
     fn enter(&mut self, _: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
         self.limits.apply(stack);
         let mut innermost = None;
@@ -47,7 +53,7 @@ impl Correlation for AddressContexts {
             (innermost, *call) = (Some(name), frame);
         }
         stack.pop();
-        self.node = innermost.map_or(Tree::ROOT, |innermost| contexts.node(&[stack], innermost));
+        self.node = innermost.map_or(Tree::ROOT, |innermost| contexts.shortened_node(&[stack], innermost));
     }
 
     fn node(&mut self, (): (), _: &mut Contexts) -> NodeId {

@@ -1,13 +1,17 @@
-//! Turns a tree of tallies into a tree of samples, in place.
+//! Turns a tree of tallies into a tree of samples, in place and on all cores.
+
+use std::sync::Mutex;
+
+use rayon::prelude::*;
 
 use super::tally::{Correlation, Tallies};
 use crate::profile::Profile;
 use crate::profile::inline_paths::Frame;
 use crate::profile::names::NameId;
 use crate::profile::samples::Samples;
-use crate::profile::store::Handle;
+use crate::profile::store::{Handle, Sharer};
 use crate::profile::tree::{NodeId, Tree, attribute};
-use crate::support::sort_and_sum;
+use crate::support::{lock, sort_and_sum, unshare};
 
 /// Calls of a node that no branch shows, and that its parent is to be credited with.
 pub type Credit = Option<u64>;
@@ -20,11 +24,38 @@ pub struct Own {
     /// Head counts for its children, by callee and call site.
     pub heads: Vec<(Frame, u64)>,
     pub credit: Credit,
+    /// By head count: whether its child exists.
+    claimed: Vec<bool>,
+    is_credited: bool,
+}
+
+impl Own {
+    #[inline]
+    fn credit_calls(&mut self, (callee, call): Frame, credit: Credit) {
+        if let Some(count) = credit {
+            self.samples.push_inferred_calls(call, callee, count);
+            self.is_credited = true;
+        }
+    }
+
+    fn clear(&mut self) {
+        self.samples.clear();
+        self.heads.clear();
+        self.claimed.clear();
+        (self.was_inlined, self.credit, self.is_credited) = (false, None, false);
+    }
 }
 
 pub trait Finisher: Correlation {
+    type Scratch: Default + Send;
+
     /// Fills in `own`, which is empty, and leaves its samples settled.
-    fn read_tally(&mut self, items: impl Iterator<Item = (Self::Item, u64)> + Clone, own: &mut Own);
+    fn read_tally(
+        &self,
+        items: impl Iterator<Item = (Self::Item, u64)> + Clone,
+        own: &mut Own,
+        scratch: &mut Self::Scratch,
+    );
 
     /// Makes the last changes to a node's samples, once its children have been credited. Returns its own credit.
     fn complete(&self, function: NameId, credit: Credit, samples: &mut Samples) -> Credit;
@@ -42,84 +73,151 @@ struct Finished {
 
 const RECENT_LEAVES: usize = 1 << 12;
 
+/// Subtrees differ widely in size, so each thread gets many.
+const TASKS_PER_THREAD: usize = 256;
+
+/// A level that forks takes far more stack than one that does not, so each gives up one in this many of its tasks.
+const CHAIN_DECAY: usize = 64;
+
 struct Walk<'a, F: Finisher> {
-    profile: &'a mut Profile,
+    tree: &'a Tree,
     tallies: Tallies<F::Item>,
-    finisher: F,
+    finisher: &'a F,
+    sharer: Sharer<'a>,
+    idle_workers: Mutex<Vec<Worker<F::Scratch>>>,
+}
+
+#[derive(Default)]
+struct Worker<S> {
     recent: Vec<Option<Finished>>,
     /// Buffers that are not in use at any level.
     spare: Vec<Own>,
+    scratch: S,
+    packed: Vec<u8>,
+    /// Callees that have a head count and no node. They get one when the tree may change again.
+    newcomers: Vec<(NodeId, Frame, Handle)>,
 }
 
-pub fn finish<F: Finisher>(profile: &mut Profile, tallies: Tallies<F::Item>, finisher: F) {
-    Walk { profile, tallies, finisher, recent: vec![None; RECENT_LEAVES], spare: Vec::new() }.node(Tree::ROOT, None);
-    profile.store.forget_index();
+pub fn finish<F: Finisher>(profile: &mut Profile, tallies: Tallies<F::Item>, finisher: &F) {
+    let Profile { tree, store, .. } = profile;
+    let walk = Walk { tree, tallies, finisher, sharer: store.sharer(), idle_workers: Mutex::default() };
+    walk.fork(Tree::ROOT, None, TASKS_PER_THREAD * rayon::current_num_threads());
+    let idle_workers = { walk }.idle_workers;
+    for (parent, (callee, call), samples) in unshare(idle_workers).into_iter().flat_map(|worker| worker.newcomers) {
+        let node = tree.child(parent, callee, call);
+        tree.set_value(node, Some(samples));
+    }
+    store.forget_index();
 }
 
 impl<F: Finisher> Walk<'_, F> {
-    fn node(&mut self, node: NodeId, head: Option<u64>) -> Credit {
-        let tree = &mut self.profile.tree;
-        let tally = tree.set_value(node, None);
-        let is_plain_leaf = head.is_none() && node != Tree::ROOT && tree.children(node).next().is_none();
-        let slot =
-            tally.filter(|tally| is_plain_leaf && tally.is_shared()).map(|tally| tally.key() as usize % RECENT_LEAVES);
-        if let Some(known) = slot
-            .and_then(|slot| self.recent[slot])
-            .filter(|known| (Some(known.tally), known.function) == (tally, tree.name(node)))
-        {
-            tree.set_value(node, Some(known.samples));
-            tree.set_attributes(node, known.attributes);
+    /// Finishes a subtree as about `tasks` parallel tasks.
+    fn fork(&self, node: NodeId, head: Option<u64>, tasks: usize) -> Credit {
+        if tasks <= 1 {
+            return self.with_worker(|worker| self.subtree(node, head, worker));
+        }
+        let mut own = self.with_worker(|worker| self.open(node, worker));
+        let children: Vec<_> = self.tree.children(node).map(|child| (child, self.take_head(child, &mut own))).collect();
+        let branches = children.iter().filter(|&&(child, _)| !self.is_leaf(child)).count();
+        let fork = |&(child, head): &_| self.fork(child, head, (tasks - tasks.div_ceil(CHAIN_DECAY)) / branches.max(1));
+        let credits: Vec<Credit> = children.par_iter().map(fork).collect();
+        children.iter().zip(credits).for_each(|(&(child, _), credit)| own.credit_calls(self.tree.frame(child), credit));
+        self.with_worker(|worker| self.close(node, head, own, worker))
+    }
+
+    fn with_worker<T>(&self, work: impl FnOnce(&mut Worker<F::Scratch>) -> T) -> T {
+        let idle = lock(&self.idle_workers).pop();
+        let mut worker = idle.unwrap_or_else(|| Worker { recent: vec![None; RECENT_LEAVES], ..Worker::default() });
+        let outcome = work(&mut worker);
+        lock(&self.idle_workers).push(worker);
+        outcome
+    }
+
+    fn subtree(&self, node: NodeId, head: Option<u64>, worker: &mut Worker<F::Scratch>) -> Credit {
+        if let Some(tally) = self.tree.value(node).filter(|_| head.is_none() && self.is_leaf(node)) {
+            return self.leaf(node, tally, worker);
+        }
+        let mut own = self.open(node, worker);
+        for child in self.tree.children(node) {
+            let credit = self.subtree(child, self.take_head(child, &mut own), worker);
+            own.credit_calls(self.tree.frame(child), credit);
+        }
+        self.close(node, head, own, worker)
+    }
+
+    #[inline]
+    fn leaf(&self, node: NodeId, tally: Handle, worker: &mut Worker<F::Scratch>) -> Credit {
+        let (function, slot) = (self.tree.name(node), tally.key() as usize % RECENT_LEAVES);
+        if let Some(known) = worker.recent[slot].filter(|known| (known.tally, known.function) == (tally, function)) {
+            self.tree.publish(node, Some(known.samples), known.attributes);
             return known.credit;
         }
-
-        let mut own = self.spare.pop().unwrap_or_default();
-        if let Some(tally) = tally {
-            self.finisher.read_tally(self.tallies.items(tally), &mut own);
-            self.tallies.release(tally);
-        }
-        let is_credited = self.children(node, &mut own);
-        let mut credit = None;
-        if node != Tree::ROOT && (tally.is_some() || head.is_some() || is_credited) {
-            let function = self.profile.tree.name(node);
-            let attributes = if own.was_inlined { attribute::WAS_INLINED } else { 0 };
-            own.samples.head = head.unwrap_or(own.samples.head);
-            credit = self.finisher.complete(function, own.credit, &mut own.samples);
-            self.profile.share_samples(node, &own.samples);
-            self.profile.tree.set_attributes(node, attributes);
-            if let (Some(slot), Some(tally), Some(samples), true) =
-                (slot, tally, self.profile.tree.value(node), own.heads.is_empty())
-            {
-                self.recent[slot] =
-                    samples.is_shared().then_some(Finished { tally, function, samples, attributes, credit });
-            }
-        }
-        own.samples.clear();
-        own.heads.clear();
-        self.spare.push(Own { was_inlined: false, credit: None, ..own });
+        let own = self.open(node, worker);
+        let has_callees = !own.heads.is_empty();
+        let credit = self.close(node, None, own, worker);
+        let attributes = self.tree.attributes(node);
+        let samples = self.tree.value(node).filter(|samples| samples.is_shared() && !has_callees);
+        worker.recent[slot] = samples.map(|samples| Finished { tally, function, samples, attributes, credit });
         credit
     }
 
-    /// Finishes the children. Returns whether any credited `own`.
-    fn children(&mut self, node: NodeId, own: &mut Own) -> bool {
+    #[inline]
+    fn is_leaf(&self, node: NodeId) -> bool {
+        self.tree.children(node).next().is_none()
+    }
+
+    /// Reads a node's own tally.
+    #[inline]
+    fn open(&self, node: NodeId, worker: &mut Worker<F::Scratch>) -> Own {
+        let mut own = worker.spare.pop().unwrap_or_default();
+        if let Some(tally) = self.tree.value(node) {
+            self.finisher.read_tally(self.tallies.items(tally), &mut own, &mut worker.scratch);
+        }
         if node == Tree::ROOT {
             own.heads.iter_mut().for_each(|((_, call), _)| *call = Default::default());
         }
         sort_and_sum(&mut own.heads);
-        for &((callee, call), _) in &own.heads {
-            self.profile.tree.child(node, callee, call);
-        }
-        let (mut children, mut is_credited) = (self.profile.tree.first_child(node), false);
-        while let Some(child) = self.profile.tree.next(&mut children) {
-            let frame @ (callee, call) = self.profile.tree.frame(child);
-            let head = own.heads.binary_search_by_key(&frame, |&(frame, _)| frame).ok().map(|index| own.heads[index].1);
-            if let Some(count) = self.node(child, head) {
-                own.samples.push_inferred_calls(call, callee, count);
-                is_credited = true;
+        own.claimed.resize(own.heads.len(), false);
+        own
+    }
+
+    #[inline]
+    fn take_head(&self, child: NodeId, own: &mut Own) -> Option<u64> {
+        let index = own.heads.binary_search_by(|(frame, _)| frame.cmp(&self.tree.frame(child))).ok()?;
+        own.claimed[index] = true;
+        Some(own.heads[index].1)
+    }
+
+    /// Gives a node its samples, once its children have theirs.
+    fn close(&self, node: NodeId, head: Option<u64>, mut own: Own, worker: &mut Worker<F::Scratch>) -> Credit {
+        for index in 0..own.heads.len() {
+            if let ((frame, head), false) = (own.heads[index], own.claimed[index]) {
+                let mut samples = Samples { head, ..Samples::default() };
+                own.credit_calls(frame, self.finisher.complete(frame.0, None, &mut samples));
+                let samples = self.share(&samples, worker);
+                worker.newcomers.push((node, frame, samples));
             }
         }
-        if is_credited {
+        if own.is_credited {
             own.samples.settle();
         }
-        is_credited
+        let mut credit = None;
+        if node == Tree::ROOT {
+            self.tree.publish(node, None, 0);
+        } else if self.tree.value(node).is_some() || head.is_some() || own.is_credited {
+            own.samples.head = head.unwrap_or(own.samples.head);
+            credit = self.finisher.complete(self.tree.name(node), own.credit, &mut own.samples);
+            let attributes = if own.was_inlined { attribute::WAS_INLINED } else { 0 };
+            self.tree.publish(node, Some(self.share(&own.samples, worker)), attributes);
+        }
+        own.clear();
+        worker.spare.push(own);
+        credit
+    }
+
+    #[inline]
+    fn share(&self, samples: &Samples, worker: &mut Worker<F::Scratch>) -> Handle {
+        samples.pack(&mut worker.packed);
+        self.sharer.share(&worker.packed)
     }
 }

@@ -12,6 +12,7 @@ use crate::profile::tree::{NodeId, Tree};
 use crate::support::add;
 use crate::symbolize::Symbols;
 use crate::symbolize::probes::Probes;
+use crate::symbolize::spans::Span;
 
 /// Additions are sorted by node and applied this many at a time.
 const BATCH: usize = 4096;
@@ -73,33 +74,23 @@ impl<'a> FlatBuilder<'a> {
 
     pub fn add_probes(&mut self, binary: &Binary, probes: &Probes) {
         let Symbols { spans, survey, callees, .. } = self.symbols;
-        for (span, (id, probe)) in
-            spans.iter().flat_map(|span| probes.within(span.range.clone()).map(move |probe| (span, probe)))
-        {
-            if binary.code.class(probe.address).is_instruction() {
-                let head = if probe.is_entry() { span.count } else { 0 };
-                self.add(
-                    probes.path(probe.record()),
-                    probes.location(id),
-                    Counted::Executions,
-                    span.count,
-                    span.count,
-                    head,
-                );
+        // Neighbouring probes are mostly in one span.
+        let mut span = None::<&Span>;
+        for (record, id) in probes.records().flat_map(|record| probes.of_record(record).map(move |id| (record, id))) {
+            let probe = probes.get(id);
+            let has_probe = |span: &&Span| span.range.contains(&probe.address);
+            let search = || spans.get(spans.partition_point(|span| span.range.end <= probe.address)).filter(has_probe);
+            span = span.filter(has_probe).or_else(search);
+            if let Some(&Span { count, .. }) = span.filter(|_| binary.code.class(probe.address).is_instruction()) {
+                let head = if probe.is_entry() { count } else { 0 };
+                self.add(probes.path(record), probes.location(id), Counted::Executions, count, count, head);
             }
         }
         for &((source, target), count) in &survey.branches {
-            if let Some((&callee, (_, probe))) =
-                callees.get(&target).and_then(|callee| Some((callee, probes.call_at(source)?)))
+            if let Some(&callee) = callees.get(&target)
+                && let Some((id, probe)) = probes.call_at(source)
             {
-                self.add(
-                    probes.path(probe.record()),
-                    Location::probe(probe.index),
-                    Counted::Calls(callee),
-                    count,
-                    0,
-                    0,
-                );
+                self.add(probes.path_of(id), Location::probe(probe.index()), Counted::Calls(callee), count, 0, 0);
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Context-sensitive profiles keyed by lines.
 
+use super::contexts::{Contexts, FrameLists};
 use super::finish::{Credit, Finisher, Own};
-use super::tally::{Contexts, Correlation, FrameLists};
+use super::tally::{Correlation, Placement};
 use crate::address::CodeAddress;
 use crate::aggregate::counters::Step;
 use crate::aggregate::stacks::StackId;
@@ -27,40 +28,16 @@ pub struct LineItem {
     first_run: u32,
 }
 
-pub struct LineContexts<'a> {
-    binary: &'a Binary,
-    symbols: &'a Symbols,
-    discriminators: Discriminators,
-    options: &'a GenerateOptions,
-    /// The frames that unsymbolized profiles gave by name.
-    named_frames: Vec<Frame>,
-    calls: FrameLists<CodeAddress>,
-    inliners: FrameLists<PathId>,
-    callers: Vec<u32>,
-    /// The node of all items under the current stack, whatever their own inline stacks.
-    fixed_node: Option<NodeId>,
-    edges: Vec<Edge>,
+/// What steps and tallies mean in terms of lines.
+pub struct Lines<'a> {
+    pub binary: &'a Binary,
+    pub symbols: &'a Symbols,
+    pub options: &'a GenerateOptions,
 }
 
-impl<'a> LineContexts<'a> {
-    pub fn new(
-        binary: &'a Binary,
-        symbols: &'a Symbols,
-        options: &'a GenerateOptions,
-        named_frames: Vec<Frame>,
-    ) -> Self {
-        Self {
-            binary,
-            symbols,
-            discriminators: super::discriminators(binary, options),
-            options,
-            named_frames,
-            calls: FrameLists::new(),
-            inliners: FrameLists::new(),
-            callers: Vec::new(),
-            fixed_node: None,
-            edges: Vec::new(),
-        }
+impl Lines<'_> {
+    fn discriminators(&self) -> Discriminators {
+        super::discriminators(self.binary, self.options)
     }
 
     fn item(&self, counted: Item<CodeAddress>, path: Option<PathId>) -> LineItem {
@@ -70,14 +47,14 @@ impl<'a> LineContexts<'a> {
     }
 }
 
-impl Correlation for LineContexts<'_> {
+impl Correlation for Lines<'_> {
     type Item = LineItem;
     /// Absent without debug info.
     type Leaf = Option<PathId>;
 
     /// Cuts the range wherever the chain of inlined calls changes. Only the calls are compared, not the innermost
     /// function, so two functions inlined at one location share a piece.
-    fn expand(&mut self, step: Step, is_named: bool, mut emit: impl FnMut(Self::Leaf, LineItem)) {
+    fn expand(&self, step: Step, is_named: bool, mut emit: impl FnMut(Self::Leaf, LineItem)) {
         let Symbols { source_map, paths, .. } = self.symbols;
         let path_at = |address| source_map.at(address).filter(|_| !is_named).map(|run| run.path);
         if let Some((source, target)) = step.branch() {
@@ -95,50 +72,14 @@ impl Correlation for LineContexts<'_> {
         }
         emit(path, self.item(Item::Range(piece.0, piece.1), path));
     }
-
-    fn enter(&mut self, root: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
-        self.callers.clear();
-        self.fixed_node = None;
-        if root == StackId::NAMED {
-            let mut frames = stack.iter().map(|&index| self.named_frames[index as usize]);
-            self.fixed_node = Some(
-                frames.next_back().map_or(Tree::ROOT, |(leaf, _)| contexts.tree.context(Tree::ROOT, frames, leaf)),
-            );
-            return;
-        }
-        let (Symbols { source_map, paths, .. }, discriminators) = (self.symbols, self.discriminators);
-        for call in stack.iter().copied().map(CodeAddress) {
-            let (frames, lacks_debug_info) = self.calls.get(call, contexts, || {
-                let frames =
-                    |run: &Run| [(paths.name(run.path), run.location)].into_iter().chain(paths.callers(run.path));
-                let frames = source_map.at(call).into_iter().flat_map(frames);
-                let frames: Vec<Frame> = frames.map(|(name, raw)| (name, discriminators.base_location(raw))).collect();
-                (frames, source_map.at(call).is_none())
-            });
-            if lacks_debug_info {
-                // llvm-profgen gives up the whole context, and with it the samples. What lies inside is still good.
-                self.fixed_node = self.options.llvm_compat.then_some(Tree::ROOT);
-                self.callers.clear();
-            }
-            self.callers.extend_from_slice(frames);
-        }
-    }
-
-    #[inline]
-    fn node(&mut self, leaf: Option<PathId>, contexts: &mut Contexts) -> NodeId {
-        let (None, Some(path)) = (self.fixed_node, leaf) else { return self.fixed_node.unwrap_or(Tree::ROOT) };
-        let (paths, discriminators) = (&self.symbols.paths, self.discriminators);
-        let list =
-            || (paths.callers(path).map(|(name, raw)| (name, discriminators.base_location(raw))).collect(), false);
-        let (inliners, _) = self.inliners.get(path, contexts, list);
-        contexts.node(&[&self.callers, inliners], paths.name(path))
-    }
 }
 
-impl Finisher for LineContexts<'_> {
-    fn read_tally(&mut self, items: impl Iterator<Item = (LineItem, u64)> + Clone, own: &mut Own) {
+impl Finisher for Lines<'_> {
+    type Scratch = Vec<Edge>;
+
+    fn read_tally(&self, items: impl Iterator<Item = (LineItem, u64)> + Clone, own: &mut Own, edges: &mut Vec<Edge>) {
         let (Symbols { source_map, callees, .. }, code, discriminators) =
-            (self.symbols, &self.binary.code, self.discriminators);
+            (self.symbols, &self.binary.code, self.discriminators());
         let samples = &mut own.samples;
         let (mut weights, mut first_run) = ([0, 0], u32::MAX);
         for (item, count) in items.clone() {
@@ -165,7 +106,7 @@ impl Finisher for LineContexts<'_> {
             Item::Range(start, last) if count != 0 => Some((start..last.next(), count)),
             _ => None,
         });
-        spans::sweep(ranges, &mut self.edges, |span| {
+        spans::sweep(ranges, edges, |span| {
             first_run = source_map.advance(first_run, span.range.start);
             for (part, run) in source_map.within_from(first_run, span.range) {
                 let instructions = code.count_instructions(part);
@@ -188,5 +129,65 @@ impl Finisher for LineContexts<'_> {
         }
         samples.raise_to_call_sums();
         credit
+    }
+}
+
+/// Expands each call of a stack into its inline frames.
+pub struct LineContexts<'a> {
+    lines: &'a Lines<'a>,
+    /// The frames that unsymbolized profiles gave by name.
+    named_frames: Vec<Frame>,
+    calls: FrameLists<CodeAddress>,
+    inliners: FrameLists<PathId>,
+    callers: Vec<u32>,
+    /// The node of all items under the current stack, whatever their own inline stacks.
+    fixed_node: Option<NodeId>,
+}
+
+impl<'a> LineContexts<'a> {
+    pub fn new(lines: &'a Lines, named_frames: Vec<Frame>) -> Self {
+        let (calls, inliners) = (FrameLists::new(), FrameLists::new());
+        Self { lines, named_frames, calls, inliners, callers: Vec::new(), fixed_node: None }
+    }
+}
+
+impl Placement<Option<PathId>> for LineContexts<'_> {
+    fn enter(&mut self, root: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
+        self.callers.clear();
+        self.fixed_node = None;
+        if root == StackId::NAMED {
+            let mut frames = stack.iter().map(|&index| self.named_frames[index as usize]);
+            self.fixed_node = Some(
+                frames.next_back().map_or(Tree::ROOT, |(leaf, _)| contexts.tree.context(Tree::ROOT, frames, leaf)),
+            );
+            return;
+        }
+        let (Symbols { source_map, paths, .. }, discriminators) = (self.lines.symbols, self.lines.discriminators());
+        for call in stack.iter().copied().map(CodeAddress) {
+            let (frames, lacks_debug_info) = self.calls.get(call, contexts, || {
+                let frames =
+                    |run: &Run| [(paths.name(run.path), run.location)].into_iter().chain(paths.callers(run.path));
+                let frames = source_map.at(call).into_iter().flat_map(frames);
+                let frames: Vec<Frame> = frames.map(|(name, raw)| (name, discriminators.base_location(raw))).collect();
+                (frames, source_map.at(call).is_none())
+            });
+            if lacks_debug_info {
+                // llvm-profgen gives up the whole context, and with it the samples. What lies inside is still good.
+                self.fixed_node = self.lines.options.llvm_compat.then_some(Tree::ROOT);
+                self.callers.clear();
+            }
+            self.callers.extend_from_slice(frames);
+        }
+        contexts.set_callers(&[&self.callers]);
+    }
+
+    #[inline]
+    fn node(&mut self, leaf: Option<PathId>, contexts: &mut Contexts) -> NodeId {
+        let (None, Some(path)) = (self.fixed_node, leaf) else { return self.fixed_node.unwrap_or(Tree::ROOT) };
+        let (paths, discriminators) = (&self.lines.symbols.paths, self.lines.discriminators());
+        let list =
+            || (paths.callers(path).map(|(name, raw)| (name, discriminators.base_location(raw))).collect(), false);
+        let (inliners, _) = self.inliners.get(path, contexts, list);
+        contexts.node(inliners, paths.name(path))
     }
 }

@@ -8,6 +8,7 @@
 //! Both context-sensitive modes run through [`tally`] and then [`finish`].
 
 mod address_contexts;
+mod contexts;
 mod finish;
 mod flat;
 mod line_contexts;
@@ -16,13 +17,14 @@ pub mod recursion;
 mod tail_calls;
 pub mod tally;
 
-use address_contexts::AddressContexts;
+use address_contexts::{AddressContexts, Addresses};
+use contexts::Contexts;
 use finish::Finisher;
 use flat::FlatBuilder;
-use line_contexts::LineContexts;
-use probe_contexts::ProbeContexts;
+use line_contexts::{LineContexts, Lines};
+use probe_contexts::{ProbeContexts, Probed};
 use recursion::ContextLimits;
-use tally::Contexts;
+use tally::Placement;
 
 use crate::aggregate::Counts;
 use crate::binary::Binary;
@@ -62,8 +64,14 @@ pub fn generate(
     let named_frames = named_frames(&counts, &mut names);
     let contexts = Contexts::new(Tree::new(names), ContextLimits::new(options));
     match &symbols.probes {
-        Some(probes) => in_contexts(counts, ProbeContexts::new(&binary, &symbols, probes, options), contexts, traits),
-        None => in_contexts(counts, LineContexts::new(&binary, &symbols, options, named_frames), contexts, traits),
+        Some(probes) => {
+            let probed = Probed { binary: &binary, symbols: &symbols, probes };
+            in_contexts(counts, &probed, ProbeContexts::new(probed, options), contexts, traits)
+        }
+        None => {
+            let lines = Lines { binary: &binary, symbols: &symbols, options };
+            in_contexts(counts, &lines, LineContexts::new(&lines, named_frames), contexts, traits)
+        }
     }
 }
 
@@ -81,21 +89,25 @@ pub fn unsymbolized(
     }
     let has_locations = binary.probes.is_none();
     let (tree, tallies) = if has_locations {
-        let mut lines = LineContexts::new(&binary, &symbols, &options.generate, named_frames(&counts, &mut names));
-        let (tree, tallies) = tally::tally(counts, &mut lines, Contexts::new(Tree::new(names), limits))?;
+        let lines = Lines { binary: &binary, symbols: &symbols, options: &options.generate };
+        let placement = LineContexts::new(&lines, named_frames(&counts, &mut names));
+        let (tree, tallies) = tally::tally(counts, &lines, placement, Contexts::new(Tree::new(names), limits))?;
         (tree, tallies.map(|item| item.counted))
     } else {
-        tally::tally(
-            counts,
-            &mut AddressContexts::new(base, limits),
-            Contexts::new(Tree::new(names), ContextLimits::NONE),
-        )?
+        let contexts = Contexts::new(Tree::new(names), ContextLimits::NONE);
+        tally::tally(counts, &Addresses, AddressContexts::new(base, limits), contexts)?
     };
     Ok(Unsymbolized::Contexts { base, has_locations, tree: Box::new(tree), tallies })
 }
 
-fn in_contexts(counts: Counts, mut mode: impl Finisher, contexts: Contexts, traits: Traits) -> Result<Profile> {
-    let (tree, tallies) = tally::tally(counts, &mut mode, contexts)?;
+fn in_contexts<F: Finisher>(
+    counts: Counts,
+    mode: &F,
+    placement: impl Placement<F::Leaf>,
+    contexts: Contexts,
+    traits: Traits,
+) -> Result<Profile> {
+    let (tree, tallies) = tally::tally(counts, mode, placement, contexts)?;
     let mut profile = Profile::new(Shape::Contexts, traits, tree);
     finish::finish(&mut profile, tallies, mode);
     Ok(profile)

@@ -2,10 +2,11 @@
 
 use foldhash::HashMap;
 
+use super::contexts::{Contexts, FrameLists};
 use super::finish::{Credit, Finisher, Own};
 use super::recursion::ContextLimits;
 use super::tail_calls::TailCalls;
-use super::tally::{Contexts, Correlation, FrameLists};
+use super::tally::{Correlation, Placement};
 use crate::address::CodeAddress;
 use crate::aggregate::counters::Step;
 use crate::aggregate::stacks::StackId;
@@ -22,14 +23,90 @@ use crate::symbolize::Symbols;
 use crate::symbolize::probes::{ProbeId, Probes};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum ProbeItem {
-    Block(ProbeId),
-    /// With the callee, if the branch leads to the start of a function.
-    Call(ProbeId, Option<NameId>),
+pub struct ProbeItem {
+    id: ProbeId,
+    record: u32,
+    /// For a call, if the branch leads to the start of a function.
+    callee: Option<NameId>,
 }
 
+/// A probe's inline stack, and the function that its address is in.
+type Leaf = (PathId, Option<FunctionId>);
+
+/// What steps and tallies mean in terms of probes.
+#[derive(Clone, Copy)]
+pub struct Probed<'a> {
+    pub binary: &'a Binary,
+    pub symbols: &'a Symbols,
+    pub probes: &'a Probes,
+}
+
+impl Correlation for Probed<'_> {
+    type Item = ProbeItem;
+    type Leaf = Leaf;
+
+    fn expand(&self, step: Step, _: bool, mut emit: impl FnMut(Leaf, ProbeItem)) {
+        let (Binary { code, functions, .. }, probes) = (self.binary, self.probes);
+        let mut count = |id, callee| {
+            let record = probes.record_of(id);
+            emit(
+                (probes.path(record), functions.function_at(probes.get(id).address)),
+                ProbeItem { id, record, callee },
+            );
+        };
+        for (id, probe) in step.range().into_iter().flat_map(|(start, last)| probes.within(start..last.next())) {
+            if !probe.is_call() && code.class(probe.address).is_instruction() {
+                count(id, None);
+            }
+        }
+        if let Some((id, _)) = step.branch().and_then(|(source, _)| probes.call_at(source)) {
+            count(id, self.symbols.callees.get(&step.target).copied());
+        }
+    }
+}
+
+impl Finisher for Probed<'_> {
+    /// The records that have a counted block.
+    type Scratch = Vec<u32>;
+
+    fn read_tally(&self, items: impl Iterator<Item = (ProbeItem, u64)> + Clone, own: &mut Own, records: &mut Vec<u32>) {
+        let (probes, samples) = (self.probes, &mut own.samples);
+        records.clear();
+        for (ProbeItem { id, record, callee }, count) in items {
+            let (probe, is_inlined) = (probes.get(id), self.symbols.paths.caller(probes.path(record)).is_some());
+            own.was_inlined |= is_inlined;
+            add(&mut samples.total, count);
+            if probe.is_call() {
+                samples.push(Location::probe(probe.index()), Counted::Executions, count);
+                callee.into_iter().for_each(|callee| samples.push(probes.location(id), Counted::Calls(callee), count));
+                continue;
+            }
+            samples.push(probes.location(id), Counted::Executions, count);
+            records.push(record);
+            if probe.is_entry() {
+                add(&mut samples.head, count);
+                if is_inlined {
+                    add(own.credit.get_or_insert(0), count);
+                }
+            }
+        }
+        // Zeros tell the compiler that the other blocks exist and did not run.
+        records.sort_unstable();
+        records.dedup();
+        for id in records.iter().flat_map(|&record| probes.of_record(record)) {
+            samples.push(probes.location(id), Counted::Executions, 0);
+        }
+        samples.settle();
+    }
+
+    fn complete(&self, function: NameId, credit: Credit, samples: &mut Samples) -> Credit {
+        samples.checksum = self.probes.checksum(function);
+        credit
+    }
+}
+
+/// Expands each call of a stack into the frames of its probe, and restores those of tail calls.
 pub struct ProbeContexts<'a> {
-    binary: &'a Binary,
     symbols: &'a Symbols,
     probes: &'a Probes,
     address_limits: ContextLimits,
@@ -40,15 +117,14 @@ pub struct ProbeContexts<'a> {
     /// The current stack. Each call comes with the range of `callers` that was its context.
     stack: Vec<(CodeAddress, std::ops::Range<usize>)>,
     callers: Vec<u32>,
-    leaf_callers: Vec<u32>,
-    records: Vec<u32>,
+    /// The function for which the callers of the current stack have been set.
+    leaf_function: Option<Option<FunctionId>>,
 }
 
 impl<'a> ProbeContexts<'a> {
-    pub fn new(binary: &'a Binary, symbols: &'a Symbols, probes: &'a Probes, options: &GenerateOptions) -> Self {
+    pub fn new(Probed { binary, symbols, probes }: Probed<'a>, options: &GenerateOptions) -> Self {
         let branches = if options.infer_missing_frames { &symbols.survey.branches[..] } else { &[] };
         Self {
-            binary,
             symbols,
             probes,
             address_limits: ContextLimits::new(options).for_addresses(),
@@ -58,8 +134,7 @@ impl<'a> ProbeContexts<'a> {
             inliners: FrameLists::new(),
             stack: Vec::new(),
             callers: Vec::new(),
-            leaf_callers: Vec::new(),
-            records: Vec::new(),
+            leaf_function: None,
         }
     }
 
@@ -77,9 +152,7 @@ impl<'a> ProbeContexts<'a> {
         let mut start = None;
         for &address in jumps.iter().chain(&call) {
             let (added, is_cut) = self.calls.get(address, contexts, || match self.probes.call_at(address) {
-                Some((_, probe)) => {
-                    probe_frames(&self.symbols.paths, self.probes.path(probe.record()), Some(probe.index))
-                }
+                Some((id, probe)) => probe_frames(&self.symbols.paths, self.probes.path_of(id), Some(probe.index())),
                 None => (Vec::new(), true),
             });
             start = if is_cut { Some(frames.len()) } else { start };
@@ -96,24 +169,7 @@ fn probe_frames(paths: &InlinePaths, path: PathId, index: Option<u32>) -> (Vec<F
     (all().take_while(|(_, call)| call.line != 0).collect(), all().any(|(_, call)| call.line == 0))
 }
 
-impl Correlation for ProbeContexts<'_> {
-    type Item = ProbeItem;
-    /// The probe's inline stack, and the function that its address is in.
-    type Leaf = (PathId, Option<FunctionId>);
-
-    fn expand(&mut self, step: Step, _: bool, mut emit: impl FnMut(Self::Leaf, ProbeItem)) {
-        let (Binary { code, functions, .. }, probes) = (self.binary, self.probes);
-        for (id, probe) in step.range().into_iter().flat_map(|(start, last)| probes.within(start..last.next())) {
-            if !probe.is_call() && code.class(probe.address).is_instruction() {
-                emit((probes.path(probe.record()), functions.function_at(probe.address)), ProbeItem::Block(id));
-            }
-        }
-        if let Some((id, probe)) = step.branch().and_then(|(source, _)| probes.call_at(source)) {
-            let callee = self.symbols.callees.get(&step.target).copied();
-            emit((probes.path(probe.record()), functions.function_at(probe.address)), ProbeItem::Call(id, callee));
-        }
-    }
-
+impl Placement<Leaf> for ProbeContexts<'_> {
     fn enter(&mut self, _: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
         self.address_limits.apply(stack);
         let shared = self.stack.iter().zip(&*stack).take_while(|((known, _), call)| known.0 == **call).count();
@@ -126,64 +182,21 @@ impl Correlation for ProbeContexts<'_> {
             context = self.extend(function, Some(call), &mut callers, contexts).unwrap_or(context.start)..callers.len();
             self.stack.push((call, context.clone()));
         }
-        self.callers = callers;
+        (self.callers, self.leaf_function) = (callers, None);
     }
 
     #[inline]
-    fn node(&mut self, (path, function): Self::Leaf, contexts: &mut Contexts) -> NodeId {
-        let mut jumps = std::mem::take(&mut self.leaf_callers);
-        jumps.clear();
-        let fresh_start = self.extend(function, None, &mut jumps, contexts);
-        let callers = self.stack.last().map_or(&[][..], |(_, context)| &self.callers[context.clone()]);
-        let (inliners, is_cut) = self.inliners.get(path, contexts, || probe_frames(&self.symbols.paths, path, None));
-        let parts: &[&[u32]] = match fresh_start {
-            _ if is_cut => &[inliners],
-            Some(start) => &[&jumps[start..], inliners],
-            None => &[callers, &jumps, inliners],
-        };
-        let node = contexts.node(parts, self.symbols.paths.name(path));
-        self.leaf_callers = jumps;
-        node
-    }
-}
-
-impl Finisher for ProbeContexts<'_> {
-    fn read_tally(&mut self, items: impl Iterator<Item = (ProbeItem, u64)> + Clone, own: &mut Own) {
-        let samples = &mut own.samples;
-        self.records.clear();
-        for (item, count) in items {
-            let (ProbeItem::Block(id) | ProbeItem::Call(id, _)) = item;
-            let probe = self.probes.get(id);
-            let is_inlined = self.symbols.paths.caller(self.probes.path(probe.record())).is_some();
-            own.was_inlined |= is_inlined;
-            add(&mut samples.total, count);
-            if let ProbeItem::Call(_, callee) = item {
-                samples.push(Location::probe(probe.index), Counted::Executions, count);
-                callee
-                    .into_iter()
-                    .for_each(|callee| samples.push(self.probes.location(id), Counted::Calls(callee), count));
-                continue;
-            }
-            samples.push(self.probes.location(id), Counted::Executions, count);
-            self.records.push(probe.record());
-            if probe.is_entry() {
-                add(&mut samples.head, count);
-                if is_inlined {
-                    add(own.credit.get_or_insert(0), count);
-                }
-            }
+    fn node(&mut self, (path, function): Leaf, contexts: &mut Contexts) -> NodeId {
+        if self.leaf_function.replace(function) != Some(function) {
+            let mut jumps = Vec::new();
+            let fresh_start = self.extend(function, None, &mut jumps, contexts);
+            let callers = self.stack.last().map_or(&[][..], |(_, context)| &self.callers[context.clone()]);
+            contexts.set_callers(&fresh_start.map_or([callers, &jumps], |start| [&[], &jumps[start..]]));
         }
-        // Zeros tell the compiler that the other blocks exist and did not run.
-        self.records.sort_unstable();
-        self.records.dedup();
-        for id in self.records.iter().flat_map(|&record| self.probes.of_record(record)) {
-            samples.push(self.probes.location(id), Counted::Executions, 0);
+        let paths = &self.symbols.paths;
+        match self.inliners.get(path, contexts, || probe_frames(paths, path, None)) {
+            (inliners, false) => contexts.node(inliners, paths.name(path)),
+            (inliners, true) => contexts.shortened_node(&[inliners], paths.name(path)),
         }
-        samples.settle();
-    }
-
-    fn complete(&self, function: NameId, credit: Credit, samples: &mut Samples) -> Credit {
-        samples.checksum = self.probes.checksum(function);
-        credit
     }
 }

@@ -31,6 +31,10 @@ impl ContextLimits {
         self.depth != usize::MAX
     }
 
+    pub fn allows_depth(&self, frames: usize) -> bool {
+        frames <= self.depth
+    }
+
     /// `frames` is outermost first.
     pub fn apply(&self, frames: &mut Vec<u32>) {
         self.collapse(frames);
@@ -38,7 +42,7 @@ impl ContextLimits {
     }
 
     /// For each period in turn, removes one copy of every block that is directly followed by an equal one.
-    pub fn collapse(&self, frames: &mut Vec<u32>) {
+    fn collapse(&self, frames: &mut Vec<u32>) {
         let mut period = 1;
         while period <= self.period && 2 * period <= frames.len() {
             if has_repeat(frames, period) {
@@ -48,7 +52,7 @@ impl ContextLimits {
         }
     }
 
-    pub fn cut(&self, frames: &mut Vec<u32>) {
+    fn cut(&self, frames: &mut Vec<u32>) {
         if frames.len() > self.depth {
             frames.drain(..frames.len() - self.depth);
         }

@@ -1,6 +1,7 @@
 //! Restores the frames that tail calls leave out of a stack, where the sampled branches allow only one answer.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
@@ -19,7 +20,9 @@ pub struct TailCalls {
     jumps: HashMap<FunctionId, Vec<Edge>>,
     jump_targets: HashSet<FunctionId>,
     max_jumps: usize,
-    known: HashMap<Edge, Vec<CodeAddress>>,
+    /// Earlier answers, as parts of `paths`.
+    known: HashMap<Edge, Range<u32>>,
+    paths: Vec<CodeAddress>,
 }
 
 impl TailCalls {
@@ -51,11 +54,12 @@ impl TailCalls {
     #[inline]
     pub fn between(&mut self, call: CodeAddress, function: Option<FunctionId>) -> &[CodeAddress] {
         let Some(function) = function.filter(|function| self.jump_targets.contains(function)) else { return &[] };
-        if !self.known.contains_key(&(call, function)) {
-            let path = self.only_path(call, function).unwrap_or_default();
-            self.known.insert((call, function), path);
-        }
-        &self.known[&(call, function)]
+        let span = self.known.get(&(call, function)).cloned().unwrap_or_else(|| {
+            let start = self.paths.len() as u32;
+            self.paths.extend(self.only_path(call, function).unwrap_or_default());
+            self.known.entry((call, function)).or_insert(start..self.paths.len() as u32).clone()
+        });
+        &self.paths[span.start as usize..span.end as usize]
     }
 
     /// Finds a shortest path, and then makes sure that no other leaves it at any point.

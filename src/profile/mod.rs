@@ -49,7 +49,7 @@ impl Profile {
         &self.tree.names
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn samples(&self, node: NodeId) -> Option<Packed<'_>> {
         self.tree.value(node).map(|handle| Packed::new(self.store.get(handle)))
     }

@@ -14,6 +14,17 @@ pub enum Counted {
     Vtable(NameId),
 }
 
+impl Counted {
+    #[inline(always)]
+    fn parts(self) -> (u64, NameId) {
+        match self {
+            Self::Executions => (0, NameId(0)),
+            Self::Calls(name) => (CALLS, name),
+            Self::Vtable(name) => (VTABLE, name),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub location: Location,
@@ -22,9 +33,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    #[inline]
-    pub fn key(&self) -> (Location, Counted) {
-        (self.location, self.counted)
+    /// The location and what is counted as one number, which compares without a branch.
+    #[inline(always)]
+    pub fn key(&self) -> u128 {
+        let (kind, name) = self.counted.parts();
+        let location = u64::from(self.location.line) << 32 | u64::from(self.location.discriminator);
+        u128::from(location) << 64 | u128::from(kind << 32 | u64::from(name.0))
     }
 }
 
@@ -77,7 +91,11 @@ impl Samples {
     }
 
     pub fn count_of(&self, location: Location, counted: Counted) -> u64 {
-        self.entries.binary_search_by_key(&(location, counted), Entry::key).map_or(0, |index| self.entries[index].count)
+        self.position(location, counted).map_or(0, |index| self.entries[index].count)
+    }
+
+    pub fn position(&self, location: Location, counted: Counted) -> Option<usize> {
+        self.entries.binary_search_by_key(&Entry { location, counted, count: 0 }.key(), Entry::key).ok()
     }
 
     pub fn body_sum(&self) -> u64 {
@@ -135,27 +153,21 @@ const HAS_DISCRIMINATOR: u64 = 4;
 const TAG_BITS: u32 = 3;
 
 impl<'a> Packed<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(mut bytes: &'a [u8]) -> Self {
-        let [total, head, checksum] = [(); 3].map(|()| varint::take(&mut bytes));
-        Self { total, head, checksum, entries: bytes }
+        let (total, head) = (varint::take(&mut bytes), varint::take(&mut bytes));
+        let (checksum, entries) = match bytes {
+            [1, rest @ ..] => {
+                rest.split_first_chunk().map_or((0, rest), |(&word, rest)| (u64::from_le_bytes(word), rest))
+            }
+            _ => (0, bytes.get(1..).unwrap_or_default()),
+        };
+        Self { total, head, checksum, entries }
     }
 
     #[inline]
-    pub fn entries(self) -> impl Iterator<Item = Entry> + use<'a> {
-        let (mut bytes, mut line) = (self.entries, 0);
-        std::iter::from_fn(move || {
-            bytes.first()?;
-            let tag = varint::take(&mut bytes);
-            line += (tag >> TAG_BITS) as u32;
-            let discriminator = if tag & HAS_DISCRIMINATOR != 0 { varint::take(&mut bytes) as u32 } else { 0 };
-            let counted = match tag & (CALLS | VTABLE) {
-                0 => Counted::Executions,
-                CALLS => Counted::Calls(NameId(varint::take(&mut bytes) as u32)),
-                _ => Counted::Vtable(NameId(varint::take(&mut bytes) as u32)),
-            };
-            Some(Entry { location: Location { line, discriminator }, counted, count: varint::take(&mut bytes) })
-        })
+    pub fn entries(self) -> Entries<'a> {
+        Entries { bytes: self.entries, line: 0 }
     }
 
     pub fn body(self) -> impl Iterator<Item = (Location, u64)> + use<'a> {
@@ -193,33 +205,59 @@ impl<'a> Packed<'a> {
     }
 }
 
+pub struct Entries<'a> {
+    bytes: &'a [u8],
+    line: u32,
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Entry;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry> {
+        let bytes = &mut self.bytes;
+        bytes.first()?;
+        let tag = varint::take(bytes);
+        self.line += (tag >> TAG_BITS) as u32;
+        let discriminator = if tag & HAS_DISCRIMINATOR != 0 { varint::take(bytes) as u32 } else { 0 };
+        let counted = match tag & (CALLS | VTABLE) {
+            0 => Counted::Executions,
+            CALLS => Counted::Calls(NameId(varint::take(bytes) as u32)),
+            _ => Counted::Vtable(NameId(varint::take(bytes) as u32)),
+        };
+        Some(Entry { location: Location { line: self.line, discriminator }, counted, count: varint::take(bytes) })
+    }
+}
+
 struct Packer<'a> {
     bytes: &'a mut Vec<u8>,
     line: u32,
 }
 
 impl<'a> Packer<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(bytes: &'a mut Vec<u8>, total: u64, head: u64, checksum: u64) -> Self {
         bytes.clear();
-        [total, head, checksum].into_iter().for_each(|value| varint::push(bytes, value));
+        varint::push(bytes, total);
+        varint::push(bytes, head);
+        // As a varint, a hash would be as long and slower to read.
+        bytes.push((checksum != 0).into());
+        if checksum != 0 {
+            bytes.extend_from_slice(&checksum.to_le_bytes());
+        }
         Self { bytes, line: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, Entry { location, counted, count }: Entry) {
-        let (kind, name) = match counted {
-            Counted::Executions => (0, None),
-            Counted::Calls(name) => (CALLS, Some(name)),
-            Counted::Vtable(name) => (VTABLE, Some(name)),
-        };
+        let (kind, name) = counted.parts();
         let flags = kind | if location.discriminator != 0 { HAS_DISCRIMINATOR } else { 0 };
         varint::push(self.bytes, u64::from(location.line - self.line) << TAG_BITS | flags);
         self.line = location.line;
         if location.discriminator != 0 {
             varint::push(self.bytes, location.discriminator.into());
         }
-        if let Some(name) = name {
+        if kind != 0 {
             varint::push(self.bytes, name.0.into());
         }
         varint::push(self.bytes, count);

@@ -3,17 +3,20 @@
 //! Where contexts run into the millions, most were sampled once or twice, and few of their values are distinct.
 
 use std::hash::BuildHasher;
+use std::sync::Mutex;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::support::varint;
+use crate::support::{lock, varint};
 
-/// Either a position among the shared values, or, with [`OWNED`] set, the index of a value with a single user.
+/// Either a shard of the shared values and a position in it, or, with [`OWNED`] set, the index of a value with a
+/// single user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub(super) u32);
 
 const OWNED: u32 = 1 << 31;
+const SHARDS: u32 = 16;
 
 impl Handle {
     #[inline]
@@ -30,66 +33,118 @@ impl Handle {
 
 #[derive(Default)]
 pub struct Store {
-    /// Each value after its length. They never change and are never freed.
-    shared: Vec<u8>,
-    index: HashTable<u32>,
+    shared: [Shard; SHARDS as usize],
     hasher: RandomState,
-    owned: Vec<Box<[u8]>>,
-    free: Vec<u32>,
+    owned: Owned,
 }
 
 impl Store {
     #[inline]
     pub fn get(&self, handle: Handle) -> &[u8] {
-        if handle.is_shared() { shared_at(&self.shared, handle.0) } else { &self.owned[(handle.0 & !OWNED) as usize] }
+        match handle.is_shared() {
+            true => value_at(&self.shared[(handle.0 % SHARDS) as usize].values, handle.0),
+            false => &self.owned.values[(handle.0 & !OWNED) as usize],
+        }
     }
 
     /// Stores a value that will seldom change.
     pub fn share(&mut self, value: &[u8]) -> Handle {
-        let Self { shared, index, hasher, .. } = self;
-        let hash = hasher.hash_one(value);
-        if let Some(&position) = index.find(hash, |&position| shared_at(shared, position) == value) {
-            return Handle(position);
-        }
-        let Some(position) = u32::try_from(shared.len()).ok().filter(|&position| position < OWNED) else {
-            return self.replace(None, value);
-        };
-        varint::push(shared, value.len() as u64);
-        shared.extend_from_slice(value);
-        index.insert_unique(hash, position, |&position| hasher.hash_one(shared_at(shared, position)));
-        Handle(position)
+        let hash = self.hasher.hash_one(value);
+        self.shared[shard_of(hash)].share(value, hash, &self.hasher).unwrap_or_else(|| self.owned.replace(None, value))
+    }
+
+    /// Lets several threads share values.
+    pub fn sharer(&mut self) -> Sharer<'_> {
+        let Self { shared, hasher, owned } = self;
+        Sharer { shared: shared.each_mut().map(Mutex::new), hasher, owned: Mutex::new(owned) }
     }
 
     /// Stores a value that may change again, in place of `old`.
     pub fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
-        let reused = old.filter(|old| !old.is_shared()).map(|old| old.0 & !OWNED).or_else(|| self.free.pop());
-        let index = reused.unwrap_or_else(|| {
-            self.owned.push(Box::default());
-            self.owned.len() as u32 - 1
-        });
-        match &mut self.owned[index as usize] {
-            slot if slot.len() == value.len() => slot.copy_from_slice(value),
-            slot => *slot = value.into(),
-        }
-        Handle(index | OWNED)
+        self.owned.replace(old, value)
     }
 
     pub fn release(&mut self, handle: Handle) {
         if !handle.is_shared() {
-            self.owned[(handle.0 & !OWNED) as usize] = Box::default();
-            self.free.push(handle.0 & !OWNED);
+            self.owned.values[(handle.0 & !OWNED) as usize] = Box::default();
+            self.owned.free.push(handle.0 & !OWNED);
         }
     }
 
     /// Frees the index that finds equal values. Later ones are shared only among themselves.
     pub fn forget_index(&mut self) {
-        self.index = HashTable::new();
+        self.shared.iter_mut().for_each(|shard| shard.index = HashTable::new());
+    }
+}
+
+pub struct Sharer<'a> {
+    shared: [Mutex<&'a mut Shard>; SHARDS as usize],
+    hasher: &'a RandomState,
+    owned: Mutex<&'a mut Owned>,
+}
+
+impl Sharer<'_> {
+    pub fn share(&self, value: &[u8]) -> Handle {
+        let hash = self.hasher.hash_one(value);
+        let shared = lock(&self.shared[shard_of(hash)]).share(value, hash, self.hasher);
+        shared.unwrap_or_else(|| lock(&self.owned).replace(None, value))
+    }
+}
+
+/// By bits of the hash that the shard's own table does not use.
+#[inline]
+fn shard_of(hash: u64) -> usize {
+    ((hash >> 32) as u32 % SHARDS) as usize
+}
+
+#[derive(Default)]
+struct Shard {
+    /// Each after its length. They never change and are never freed.
+    values: Vec<u8>,
+    index: HashTable<u32>,
+}
+
+impl Shard {
+    /// Gives nothing once handles cannot address more.
+    #[inline]
+    fn share(&mut self, value: &[u8], hash: u64, hasher: &RandomState) -> Option<Handle> {
+        let Self { values, index } = self;
+        if let Some(&handle) = index.find(hash, |&handle| value_at(values, handle) == value) {
+            return Some(Handle(handle));
+        }
+        let handle =
+            u32::try_from(values.len() * SHARDS as usize + shard_of(hash)).ok().filter(|&bits| bits < OWNED)?;
+        varint::push(values, value.len() as u64);
+        values.extend_from_slice(value);
+        index.insert_unique(hash, handle, |&handle| hasher.hash_one(value_at(values, handle)));
+        Some(Handle(handle))
     }
 }
 
 #[inline]
-fn shared_at(shared: &[u8], position: u32) -> &[u8] {
-    let mut rest = &shared[position as usize..];
+fn value_at(values: &[u8], handle: u32) -> &[u8] {
+    let mut rest = &values[(handle / SHARDS) as usize..];
     let len = varint::take(&mut rest);
     &rest[..len as usize]
+}
+
+#[derive(Default)]
+struct Owned {
+    values: Vec<Box<[u8]>>,
+    free: Vec<u32>,
+}
+
+impl Owned {
+    fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
+        let reused = old.filter(|old| !old.is_shared()).map(|old| old.0 & !OWNED).or_else(|| self.free.pop());
+        let index = reused.unwrap_or_else(|| {
+            self.values.push(Box::default());
+            self.values.len() as u32 - 1
+        });
+        match &mut self.values[index as usize] {
+            slot if slot.len() == value.len() => slot.copy_from_slice(value),
+            slot => *slot = value.into(),
+        }
+        Handle(index | OWNED)
+    }
 }

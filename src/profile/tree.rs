@@ -1,5 +1,8 @@
 //! The tree of calling contexts, or of inlinees: 17 bytes a node in two flat vectors.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
 use foldhash::HashMap;
 
 use super::inline_paths::Frame;
@@ -21,12 +24,11 @@ const NONE: u32 = u32::MAX;
 /// A parent with more children than this finds them through a hash table.
 const WIDE: usize = 24;
 
-#[derive(Clone, Copy)]
 struct Node {
     site: SiteId,
     first_child: u32,
     next_sibling: u32,
-    value: u32,
+    value: AtomicU32,
 }
 
 /// The low bits of a node's marks are its attributes, as profile formats define them.
@@ -46,7 +48,7 @@ pub struct Tree {
     sites: Interner<Frame>,
     site_orders: Vec<u64>,
     nodes: Vec<Node>,
-    marks: Vec<u8>,
+    marks: Vec<AtomicU8>,
     wide_children: HashMap<(NodeId, SiteId), NodeId>,
 }
 
@@ -99,25 +101,34 @@ impl Tree {
 
     #[inline]
     pub fn value(&self, node: NodeId) -> Option<Handle> {
-        Some(self.node(node).value).filter(|&value| value != NONE).map(Handle)
+        Some(self.node(node).value.load(Relaxed)).filter(|&value| value != NONE).map(Handle)
     }
 
     /// Returns the value that the node had.
     #[inline]
     pub fn set_value(&mut self, node: NodeId, value: Option<Handle>) -> Option<Handle> {
         let old = self.value(node);
-        self.node_mut(node).value = value.map_or(NONE, |handle| handle.0);
+        *self.node_mut(node).value.get_mut() = value.map_or(NONE, |handle| handle.0);
         old
+    }
+
+    /// Sets the value and the attributes of a node that no other thread is working on.
+    #[inline]
+    pub fn publish(&self, node: NodeId, value: Option<Handle>, attributes: u8) {
+        self.node(node).value.store(value.map_or(NONE, |handle| handle.0), Relaxed);
+        if attributes != self.attributes(node) {
+            self.marks[node.0 as usize].store(self.marks(node) & !attribute::ALL | attributes, Relaxed);
+        }
     }
 
     #[inline]
     pub fn attributes(&self, node: NodeId) -> u8 {
-        self.marks[node.0 as usize] & attribute::ALL
+        self.marks(node) & attribute::ALL
     }
 
     #[inline]
     pub fn set_attributes(&mut self, node: NodeId, attributes: u8) {
-        let marks = &mut self.marks[node.0 as usize];
+        let marks = self.marks_mut(node);
         *marks = *marks & !attribute::ALL | attributes & attribute::ALL;
     }
 
@@ -128,7 +139,7 @@ impl Tree {
 
     /// Marks a node that is to stay where it is.
     pub fn pin(&mut self, node: NodeId) {
-        self.marks[node.0 as usize] |= IS_PINNED;
+        *self.marks_mut(node) |= IS_PINNED;
     }
 
     #[inline]
@@ -138,7 +149,7 @@ impl Tree {
 
     /// Records that `successor` stands for `node`, which is detached and has no children.
     pub fn forward(&mut self, node: NodeId, successor: NodeId) {
-        self.marks[node.0 as usize] |= IS_FORWARDED;
+        *self.marks_mut(node) |= IS_FORWARDED;
         self.node_mut(node).first_child = successor.0;
     }
 
@@ -183,7 +194,7 @@ impl Tree {
     #[inline]
     pub fn take_children(&mut self, parent: NodeId) -> Siblings {
         if self.has_mark(parent, IS_WIDE) {
-            self.marks[parent.0 as usize] &= !IS_WIDE;
+            *self.marks_mut(parent) &= !IS_WIDE;
             let mut siblings = self.first_child(parent);
             while let Some(child) = self.next(&mut siblings) {
                 self.wide_children.remove(&(parent, self.site_of(child)));
@@ -205,7 +216,8 @@ impl Tree {
     #[inline]
     pub fn attach(&mut self, parent: NodeId, child: NodeId, site: SiteId) {
         let next_sibling = std::mem::replace(&mut self.node_mut(parent).first_child, child.0);
-        *self.node_mut(child) = Node { site, next_sibling, ..*self.node(child) };
+        let node = self.node_mut(child);
+        (node.site, node.next_sibling) = (site, next_sibling);
         if self.has_mark(parent, IS_WIDE) {
             self.wide_children.insert((parent, site), child);
         }
@@ -266,7 +278,7 @@ impl Tree {
 
     #[cold]
     fn widen(&mut self, parent: NodeId) {
-        self.marks[parent.0 as usize] |= IS_WIDE;
+        *self.marks_mut(parent) |= IS_WIDE;
         let mut siblings = self.first_child(parent);
         while let Some(child) = self.next(&mut siblings) {
             self.wide_children.insert((parent, self.site_of(child)), child);
@@ -276,14 +288,24 @@ impl Tree {
     #[inline]
     fn new_node(&mut self, site: SiteId) -> NodeId {
         let id = u32::try_from(self.nodes.len()).ok().filter(|&id| id != NONE).expect("fewer than 2^32 contexts");
-        self.nodes.push(Node { site, first_child: NONE, next_sibling: NONE, value: NONE });
-        self.marks.push(0);
+        self.nodes.push(Node { site, first_child: NONE, next_sibling: NONE, value: NONE.into() });
+        self.marks.push(0.into());
         NodeId(id)
     }
 
     #[inline]
     fn has_mark(&self, node: NodeId, mark: u8) -> bool {
-        self.marks[node.0 as usize] & mark != 0
+        self.marks(node) & mark != 0
+    }
+
+    #[inline]
+    fn marks(&self, node: NodeId) -> u8 {
+        self.marks[node.0 as usize].load(Relaxed)
+    }
+
+    #[inline]
+    fn marks_mut(&mut self, node: NodeId) -> &mut u8 {
+        self.marks[node.0 as usize].get_mut()
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Turns contexts into inlinees of their callers, which is the form that the compiler loads fastest.
 
-use crate::profile::samples::{Counted, Entry, Samples};
+use crate::profile::samples::{Counted, Samples};
 use crate::profile::tree::{NodeId, Tree, attribute};
 use crate::profile::{Profile, Shape};
 use crate::support::add;
@@ -57,10 +57,9 @@ impl Nester<'_> {
     /// An inlined call no longer executes. If nothing else does at its location, that goes whole.
     fn remove_calls(&mut self, inlinee: NodeId, removed: &mut [bool]) {
         let (name, call) = self.profile.tree.frame(inlinee);
-        let entries = &mut self.samples.entries;
-        let position =
-            |counted| entries.binary_search_by_key(&(call, counted), Entry::key).ok().filter(|&index| !removed[index]);
+        let position = |counted| self.samples.position(call, counted).filter(|&index| !removed[index]);
         let (Some(body), calls) = (position(Counted::Executions), position(Counted::Calls(name))) else { return };
+        let entries = &mut self.samples.entries;
         let count = calls.map_or(0, |calls| entries[calls].count).min(entries[body].count);
         calls.into_iter().for_each(|calls| removed[calls] = true);
         entries[body].count -= count;

@@ -188,6 +188,7 @@ impl<'a> Symbolizer<'a> {
         for &(function, name) in &self.profiled {
             selection.functions.extend(functions.aliases(function).chain([self.names.guid(name)]));
         }
+        selection.indexed = self.looked_up_by_address();
         let mut at_start: HashMap<_, Vec<_>> =
             self.profiled_ranges().map(|range| (layout.elf_address(range.start), Vec::new())).collect();
         let names = symbols.names();
@@ -202,6 +203,18 @@ impl<'a> Symbolizer<'a> {
             selection.symbol_starts.extend(at_start[&start].iter().map(|&guid| (guid, start)));
         }
         Ok(selection)
+    }
+
+    /// A flat profile goes through the probes in order, so it needs few of them by address.
+    fn looked_up_by_address(&self) -> Vec<CodeRange> {
+        let (functions, Symbols { survey, spans, .. }) = (&self.binary.functions, &self.symbols);
+        let calls = survey.branch_sources().chain(survey.calls.iter().copied());
+        let mismatched = self.profiled.iter().filter(|&&(id, _)| functions.get(id).origin == Origin::Mismatched);
+        let mut ranges: Vec<_> = calls.map(|address| address..address.next()).collect();
+        ranges.extend(mismatched.flat_map(|&(function, _)| functions.ranges(function)));
+        ranges.extend(survey.range_extents().filter(|_| spans.is_empty()));
+        coalesce(&mut ranges);
+        ranges
     }
 
     /// Each path that has instructions in a profiled function, with their size.
@@ -241,10 +254,10 @@ impl<'a> Symbolizer<'a> {
             if let Some(probes) =
                 self.symbols.probes.as_ref().filter(|_| functions.get(function).origin == Origin::Mismatched)
             {
-                if let Some((_, probe)) =
+                if let Some((id, _)) =
                     functions.ranges(function).filter(is_entry).find_map(|range| probes.within(range).next())
                 {
-                    let (paths, path) = (&self.symbols.paths, probes.path(probe.record()));
+                    let (paths, path) = (&self.symbols.paths, probes.path_of(id));
                     name = paths.callers(path).last().map_or(paths.name(path), |(outermost, _)| outermost);
                 }
             }

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rayon::prelude::*;
 
-use crate::address::{CodeAddress, CodeRange, ElfAddress};
+use crate::address::{CodeAddress, CodeRange, ElfAddress, overlaps};
 use crate::binary::layout::Layout;
 use crate::binary::section::{Scanner, Section};
 use crate::binary::{Binary, ProbeSections};
@@ -23,26 +23,25 @@ pub struct ProbeId(u32);
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub address: CodeAddress,
-    pub index: u32,
-    /// The index of its record, shifted left; the low bit is set for a call.
-    record_and_kind: u32,
+    /// The index, shifted left; the low bit is set for a call.
+    index_and_kind: u32,
 }
 
 impl Probe {
     #[inline]
+    pub fn index(&self) -> u32 {
+        self.index_and_kind >> 1
+    }
+
+    #[inline]
     pub fn is_call(&self) -> bool {
-        self.record_and_kind & 1 != 0
+        self.index_and_kind & 1 != 0
     }
 
     /// Whether it marks the first block of its function.
     #[inline]
     pub fn is_entry(&self) -> bool {
-        self.index == 1
-    }
-
-    #[inline]
-    pub fn record(&self) -> u32 {
-        self.record_and_kind >> 1
+        self.index() == 1
     }
 }
 
@@ -53,6 +52,7 @@ pub struct Probes {
     probes: Vec<Probe>,
     /// By probe, as far as the last one that has a discriminator. Most binaries have none.
     discriminators: Vec<u32>,
+    /// Those in [`Selection::indexed`].
     by_address: Vec<ProbeId>,
     /// By record.
     probe_ends: Vec<u32>,
@@ -67,6 +67,8 @@ pub struct Probes {
 pub struct Selection {
     pub functions: HashSet<Guid>,
     pub symbol_starts: HashMap<Guid, ElfAddress>,
+    /// Where probes will be looked up by address, sorted and disjoint.
+    pub indexed: Vec<CodeRange>,
 }
 
 impl Probes {
@@ -95,7 +97,12 @@ impl Probes {
         paths.rename_from(PathId(decoded.first_path), |provisional| function_names[provisional.0 as usize]);
 
         let Self { probes, by_address, .. } = &mut decoded;
-        by_address.extend((0..probes.len() as u32).map(ProbeId));
+        let is_indexed = |probe: &Probe| {
+            let address = probe.address;
+            !address.is_external() && overlaps(&selection.indexed, address..address.next()).next().is_some()
+        };
+        let ids = (0..probes.len() as u32).into_par_iter().filter(|&id| is_indexed(&probes[id as usize]));
+        by_address.par_extend(ids.map(ProbeId));
         by_address.par_sort_unstable_by_key(|&id| (probes[id.0 as usize].address, id));
         Ok(decoded)
     }
@@ -108,7 +115,7 @@ impl Probes {
     #[inline]
     pub fn location(&self, id: ProbeId) -> Location {
         Location {
-            line: self.get(id).index,
+            line: self.get(id).index(),
             discriminator: self.discriminators.get(id.0 as usize).copied().unwrap_or(0),
         }
     }
@@ -122,6 +129,14 @@ impl Probes {
         PathId(self.first_path + record)
     }
 
+    pub fn record_of(&self, id: ProbeId) -> u32 {
+        self.probe_ends.partition_point(|&end| end <= id.0) as u32
+    }
+
+    pub fn path_of(&self, id: ProbeId) -> PathId {
+        self.path(self.record_of(id))
+    }
+
     #[inline]
     pub fn of_record(&self, record: u32) -> impl ExactSizeIterator<Item = ProbeId> + use<> {
         let start = record.checked_sub(1).map_or(0, |previous| self.probe_ends[previous as usize]);
@@ -132,7 +147,7 @@ impl Probes {
         self.checksums.get(function.0 as usize).copied().unwrap_or(0)
     }
 
-    /// The probes in `range`, by address and then in section order.
+    /// The indexed probes in `range`, by address and then in section order.
     pub fn within(&self, range: CodeRange) -> impl Iterator<Item = (ProbeId, &Probe)> {
         let first = self.by_address.partition_point(|&id| self.get(id).address < range.start);
         self.by_address[first..]
@@ -258,9 +273,8 @@ impl Decoder<'_> {
                 self.address = start.0;
             }
         }
-        let record = is_kept.then_some(self.decoded.records().end);
         for _ in 0..probes {
-            self.probe(record)?;
+            self.probe(is_kept)?;
         }
         self.decoded.probe_ends.extend(is_kept.then_some(self.decoded.probes.len() as u32));
         let path = is_kept.then(|| self.paths.push(caller, NameId(self.functions.intern(function))));
@@ -272,7 +286,7 @@ impl Decoder<'_> {
     }
 
     #[inline]
-    fn probe(&mut self, record: Option<u32>) -> Result<()> {
+    fn probe(&mut self, is_kept: bool) -> Result<()> {
         let (index, flags, value, discriminator) = self.input.read(FIELDS_LEN, |bytes| {
             let (index, flags) = (bytes.read_uleb128_u32()?, bytes.read_u8()?);
             let value = if flags & ADDRESS_IS_DELTA != 0 { bytes.read_sleb128()? as u64 } else { bytes.read_u64()? };
@@ -286,7 +300,8 @@ impl Decoder<'_> {
             self.has_absolute_addresses = true;
             value
         };
-        if let Some(record) = record.filter(|_| flags & SENTINEL == 0) {
+        if is_kept && flags & SENTINEL == 0 {
+            let shifted = index.checked_mul(2).ok_or_else(|| self.input.damaged("a probe's index is impossible"))?;
             let Probes { probes, discriminators, .. } = &mut self.decoded;
             if discriminator != 0 {
                 discriminators.resize(probes.len(), 0);
@@ -294,8 +309,7 @@ impl Decoder<'_> {
             }
             probes.push(Probe {
                 address: self.layout.code_address(ElfAddress(self.address)).unwrap_or(CodeAddress::EXTERNAL),
-                index,
-                record_and_kind: record << 1 | u32::from(flags & KIND != 0),
+                index_and_kind: shifted | u32::from(flags & KIND != 0),
             });
         }
         Ok(())

@@ -94,8 +94,8 @@ fn bad_values_are_refused_by_name() {
 fn a_binary_and_one_kind_of_input_are_required() {
     in_demo_folder("--perf perf.script -o -").refused(&["--binary"]);
     in_demo_folder("--binary demo -o -").refused(&["--perf"]);
-    in_demo_folder("--binary demo -o - --perf perf.script --unsymbolized-profile expected/flat.unsymbolized")
-        .refused(&["--unsymbolized-profile"]);
+    in_demo_folder("--binary demo -o - --perf perf.script --llvm-sample-profile expected/flat.txt")
+        .refused(&["--llvm-sample-profile"]);
 }
 
 #[test]

@@ -53,10 +53,17 @@ fn unique_internal_names() {
 
 #[test]
 fn static_functions_of_the_same_name() {
-    compare_lines_and_probes(
-        "$CLANG $INFO -fno-unique-internal-linkage-names $MACHINE -o program
-         test $(nm program | grep -c ' finish$') = 2",
-    );
+    let recipe = |info| {
+        format!(
+            "$CLANG {info} -fno-unique-internal-linkage-names $MACHINE -o program
+             test $(nm program | grep -c ' finish$') = 2"
+        )
+    };
+    compare(&recipe("$LINES"));
+    let program = Program::recorded(&recipe("$PROBES"));
+    for mode in ["", FLAT] {
+        program.compare_but_for_one_checksum(&format!("{RECORDED} {mode} --format=text"));
+    }
 }
 
 #[test]

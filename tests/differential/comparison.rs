@@ -60,13 +60,25 @@ impl Program {
         self.compare(flags);
     }
 
+    /// Two functions of one name have two descriptors, and an unstable sort picks the one that llvm-profgen uses.
+    #[track_caller]
+    pub fn compare_but_for_one_checksum(&self, flags: &str) {
+        let (theirs, ours) = self.run_both(flags);
+        assert_eq!(theirs.profile.lines().count(), ours.profile.lines().count(), "{}", ours.outcome);
+        let differing = theirs.profile.lines().zip(ours.profile.lines()).filter(|(theirs, ours)| theirs != ours);
+        let mut pairs: Vec<_> = differing.map(|(theirs, ours)| [theirs, ours].map(|line| line.trim_ascii())).collect();
+        pairs.dedup();
+        let are_checksums = pairs.iter().flatten().all(|line| line.starts_with(b"!CFGChecksum"));
+        assert!(pairs.len() <= 1 && are_checksums, "{}\n\n{}", theirs.outcome, ours.outcome);
+    }
+
     /// llvm-profgen writes an empty profile where profgen would report an error.
     #[track_caller]
     fn run_both(&self, flags: &str) -> (Generated, Generated) {
         (self.llvm_profgen(flags), self.profgen(&format!("--llvm-compat --allow-empty {flags}")))
     }
 
-    /// The one accepted difference in content. A depth limit can give a function's inlined and out-of-line copies the
+    /// A depth limit can give a function's inlined and out-of-line copies the
     /// same line-based context. llvm-profgen then marks the context as inlined or not by the hash order of its samples,
     /// and profgen by their weight. The mark steers the pre-inliner, so this looks at the contexts ahead of it.
     fn only_inlined_marks_differ(&self, flags: &str) -> bool {

@@ -39,6 +39,10 @@ pub fn chunk(chunk: &Chunk, worker: &mut Worker<impl Sink>) -> Result<()> {
         parser.line(text, position, end);
         position = end + 1;
     }
+    // perf ends every call stack with branch entries or an empty line.
+    if parser.pending.is_stack {
+        parser.pending.damage.get_or_insert(text.len());
+    }
     parser.end_without_branches(text.len());
     Ok(())
 }

@@ -1,0 +1,151 @@
+//! What reading the inputs showed about one binary: the fate of its samples, and the errors and warnings that follow.
+
+mod incidents;
+mod refusal;
+mod shares;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use incidents::Incidents;
+
+use super::{Dropped, FileShare, Printable, ProfileAccount, SampleAccount, thousands};
+use crate::aggregate::statistics::Statistics;
+use crate::binary::Binary;
+use crate::options::Options;
+use crate::support::add;
+use crate::trace::census::{MappedFile, Recording};
+use crate::trace::spaces::FileId;
+
+#[derive(Default)]
+pub struct Reading {
+    traces: Vec<String>,
+    samples: u64,
+    with_branches: u64,
+    with_stacks: u64,
+    not_selected: u64,
+    in_binary: u64,
+    lost: u64,
+    mapping_events: u64,
+    is_mapped: bool,
+    is_text: bool,
+    statistics: Statistics,
+    /// Samples with branches, by event.
+    events: BTreeMap<Vec<u8>, u64>,
+    other_files: BTreeMap<Vec<u8>, u64>,
+    shards_with_contexts: u64,
+    has_contexts: bool,
+    incidents: Incidents,
+}
+
+impl Reading {
+    /// `own_files` are those of the trace's files that were taken for the binary.
+    pub fn add_trace(
+        &mut self,
+        path: &Path,
+        recording: &Recording,
+        own_files: &[FileId],
+        statistics: Statistics,
+        namesake: Option<MappedFile>,
+    ) {
+        let (census, name) = (&recording.census, || path.display().to_string());
+        self.traces.push(name());
+        add(&mut self.samples, census.samples);
+        add(&mut self.with_branches, census.with_branches);
+        add(&mut self.with_stacks, census.with_stacks);
+        add(&mut self.not_selected, census.not_selected);
+        add(&mut self.lost, recording.lost);
+        self.mapping_events += recording.mapping_events;
+        self.is_mapped |= !own_files.is_empty();
+        self.is_text |= recording.format == "text";
+        for (event, counts) in census.events.iter().filter(|(_, counts)| counts.with_branches != 0) {
+            add(self.events.entry(event.clone()).or_default(), counts.with_branches);
+        }
+        for (id, file, count) in recording.sampled_files() {
+            add(
+                if own_files.contains(&id) {
+                    &mut self.in_binary
+                } else {
+                    self.other_files.entry(file.path.clone()).or_default()
+                },
+                count,
+            );
+        }
+        add(&mut self.in_binary, if own_files.is_empty() { statistics.located } else { 0 });
+
+        let has_stacks = statistics.with_stack != 0 || statistics.in_prologue != 0;
+        self.incidents.flat_inputs.note((statistics.without_stack != 0 && !has_stacks).then(name));
+        self.incidents.cut.note(recording.cut.as_ref().map(|cause| format!("{}, {cause}", name())));
+        self.incidents.damaged.note_places(path, &census.damaged);
+        self.incidents.unrecognized.note_places(path, &census.unrecognized);
+        self.incidents.branchless.note((census.with_branches == 0).then(name));
+        self.incidents
+            .unused
+            .note((census.with_branches != 0 && statistics.without_stack == 0 && !has_stacks).then(name));
+        self.incidents.namesakes.note(namesake.map(|file| format!("{} in {}", Printable(file.path), name())));
+        self.incidents.overlapping.note((recording.has_overlapping_processes && census.without_pid != 0).then(name));
+        self.incidents.filtered.note(recording.has_filtered_branches.then(name));
+        self.statistics.merge(statistics);
+    }
+
+    /// `has_contexts` is absent if the shard has no counts.
+    pub fn add_shard(&mut self, path: &Path, has_contexts: Option<bool>) {
+        self.shards_with_contexts += u64::from(has_contexts == Some(true));
+        self.incidents.flat_inputs.note((has_contexts == Some(false)).then(|| path.display().to_string()));
+    }
+
+    /// A profile is context-sensitive if every input that counts has call stacks, and most samples do.
+    pub fn decide_contexts(&mut self, options: &Options) -> bool {
+        let Statistics { with_stack, in_prologue, without_stack, .. } = self.statistics;
+        let has_stacks = with_stack.saturating_add(in_prologue) >= without_stack
+            && (self.with_stacks != 0 || self.shards_with_contexts != 0);
+        self.has_contexts =
+            has_stacks && self.incidents.flat_inputs.count == 0 && !options.generate.ignore_stack_samples;
+        self.has_contexts
+    }
+
+    pub fn into_account(self, binary: &Binary, options: &Options) -> ProfileAccount {
+        let mut account = self.account(binary);
+        let shares = self.share_warnings(binary, &account, options);
+        let is_mixed = (self.statistics.with_stack != 0 || self.shards_with_contexts != 0)
+            && !options.generate.ignore_stack_samples;
+        account.warnings = self.incidents.into_warnings(is_mixed).chain(shares).collect();
+        account
+    }
+
+    fn account(&self, binary: &Binary) -> ProfileAccount {
+        let Statistics { with_stack, without_stack, in_prologue, .. } = self.statistics;
+        let (used, no_call_stack) =
+            if self.has_contexts { (with_stack, without_stack) } else { (with_stack.saturating_add(without_stack), 0) };
+        let reached = [self.not_selected, used, no_call_stack, in_prologue];
+        let dropped = Dropped {
+            damaged: self.incidents.damaged.count,
+            no_branches: self.samples - self.with_branches,
+            not_selected: self.not_selected,
+            outside_binary: reached.into_iter().fold(self.with_branches, u64::saturating_sub),
+            prologue_or_epilogue: in_prologue,
+            no_call_stack,
+        };
+        let share = |(path, &samples): (&Vec<u8>, _)| FileShare { path: String::from_utf8_lossy(path).into(), samples };
+        let mut other_files: Vec<FileShare> = self.other_files.iter().map(share).collect();
+        other_files.sort_by_key(|file| std::cmp::Reverse(file.samples));
+        ProfileAccount {
+            binary: binary.path.display().to_string(),
+            context_sensitive: self.has_contexts,
+            probe_based: binary.probes.is_some(),
+            samples: SampleAccount {
+                read: self.samples.saturating_add(self.incidents.damaged.count),
+                used,
+                in_binary: self.in_binary,
+                dropped,
+            },
+            other_files,
+            ..ProfileAccount::default()
+        }
+    }
+
+    fn event_list(&self) -> Vec<String> {
+        let named = self.events.iter().filter(|(name, _)| !name.is_empty());
+        named.map(|(name, &count)| format!("{} ({} samples)", Printable(name), thousands(count))).collect()
+    }
+}
