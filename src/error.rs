@@ -75,3 +75,8 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
         self.map_err(|error| error.into().in_file(file))
     }
 }
+
+pub fn temporary_file_error(error: std::io::Error) -> Error {
+    Error::new(format_args!("cannot write a temporary file in {}: {error}", std::env::temp_dir().display()))
+        .fix("set TMPDIR to a writable folder with free space")
+}

@@ -12,7 +12,8 @@ use object::read::elf::{CompressionHeader as _, FileHeader, ProgramHeader, Secti
 use object::{LittleEndian as LE, ReadCache};
 
 use super::build_id::BuildId;
-use super::section::{Codec, Section};
+use super::inflation::Codec;
+use super::section::Section;
 use crate::address::{ElfAddress, FileOffset};
 use crate::error::{Error, InFile, Result};
 use crate::limits;

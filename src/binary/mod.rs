@@ -7,6 +7,7 @@ pub mod code;
 mod debug_file;
 pub mod elf;
 pub mod functions;
+pub mod inflation;
 pub mod layout;
 pub mod paged;
 pub mod section;

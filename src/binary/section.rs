@@ -1,27 +1,18 @@
 //! A section's bytes, read on demand and never held whole.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use memmap2::Mmap;
 
-use crate::error::{Error, Result};
-use crate::support::{lock, memory};
+use super::inflation::{Codec, Inflation};
+use crate::error::{Result, temporary_file_error};
+use crate::support::memory;
 
 /// Bytes that a [`Scanner`] maps at a time.
 const WINDOW: usize = 256 << 10;
-
-/// Bytes that are inflated at a time.
-const INFLATE_STEP: usize = 120 << 10;
-
-#[derive(Clone, Copy)]
-pub enum Codec {
-    Zlib,
-    Zstd,
-}
 
 /// A range of an open file. Clones share the file.
 #[derive(Clone)]
@@ -32,13 +23,6 @@ pub struct Section {
     inflation: Option<Arc<Inflation>>,
 }
 
-/// DWARF needs random access, which a compressed stream cannot give. So a section is inflated, only as far as it is
-/// read, into an unnamed temporary file.
-struct Inflation {
-    done: AtomicUsize,
-    stream: Mutex<Option<Box<dyn Read + Send>>>,
-}
-
 impl Section {
     pub fn new(file: Arc<File>, offset: u64, len: usize) -> Self {
         Self { file, offset, len, inflation: None }
@@ -46,13 +30,8 @@ impl Section {
 
     /// The section that this one's bytes inflate to.
     pub fn inflated(self, codec: Codec, len: usize) -> Result<Self> {
-        let packed = BufReader::with_capacity(32 << 10, Stream { section: self, position: 0 });
-        let stream: Box<dyn Read + Send> = match codec {
-            Codec::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-            Codec::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
-        };
+        let inflation = Inflation::new(Stream { section: self, position: 0 }, codec, len)?;
         let file = tempfile::tempfile().map_err(temporary_file_error)?;
-        let inflation = Inflation { done: AtomicUsize::new(0), stream: Mutex::new(Some(stream)) };
         Ok(Self { file: Arc::new(file), offset: 0, len, inflation: Some(Arc::new(inflation)) })
     }
 
@@ -60,27 +39,14 @@ impl Section {
         self.len
     }
 
+    /// If the section is compressed, inflates it as far as `end`. Whoever reads those bytes does the rest of the work.
+    pub fn inflate_ahead(&self, end: usize) -> Result<()> {
+        self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.inflate(end))
+    }
+
     /// Makes the bytes below `end` readable.
-    pub fn prepare(&self, end: usize) -> Result<()> {
-        let Some(inflation) = &self.inflation else { return Ok(()) };
-        let missing = || inflation.done.load(Ordering::Acquire) < end.min(self.len);
-        if !missing() {
-            return Ok(());
-        }
-        let damaged = |error: io::Error| Error::new(format_args!("a compressed section is damaged: {error}"));
-        let mut stream = lock(&inflation.stream);
-        let mut buffer = vec![0; INFLATE_STEP];
-        while missing() {
-            let done = inflation.done.load(Ordering::Relaxed);
-            let step = &mut buffer[..INFLATE_STEP.min(self.len - done)];
-            // After a failure, and at the end, the stream is gone.
-            let mut decoder = stream.take().ok_or_else(|| damaged(io::ErrorKind::InvalidData.into()))?;
-            decoder.read_exact(step).map_err(damaged)?;
-            (&*self.file).write_all(step).map_err(temporary_file_error)?;
-            inflation.done.store(done + step.len(), Ordering::Release);
-            *stream = (done + step.len() < self.len).then_some(decoder);
-        }
-        Ok(())
+    fn prepare(&self, end: usize) -> Result<()> {
+        self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.write(&self.file, end))
     }
 
     /// Copies up to `len` bytes; fewer at the section's end.
@@ -99,11 +65,6 @@ impl Section {
     pub fn scanner_to(&self, end: usize) -> Scanner<'_> {
         Scanner { section: self, end: end.min(self.len), start: 0, window: None }
     }
-}
-
-pub fn temporary_file_error(error: io::Error) -> Error {
-    Error::new(format_args!("cannot write a temporary file in {}: {error}", std::env::temp_dir().display()))
-        .fix("set TMPDIR to a writable folder with free space")
 }
 
 /// Passes over a section through one small mapped window.

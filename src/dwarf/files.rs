@@ -40,6 +40,9 @@ const INDEXED: [SectionId; 5] = [
     SectionId::DebugTypes,
 ];
 
+/// Bytes by which inflating leads skimming. More than most units have, so that neither waits for the other.
+const INFLATED_AHEAD: usize = 4 << 20;
+
 /// Units that stay open because entries of other units refer to them.
 const CACHED_UNITS: usize = 32;
 
@@ -118,17 +121,14 @@ impl Files {
         })
     }
 
-    /// The offsets of the units, each of which is wholly readable by the time it is returned.
+    /// The offsets of the units. A compressed section is inflated a little ahead of them.
     pub fn unit_offsets(&self) -> impl Iterator<Item = Result<usize>> + Send {
-        let mut next = Some(0);
+        let mut next = Some(0usize);
         std::iter::from_fn(move || {
-            let offset = next.take()?;
-            let step = self.main.unit_end(offset).transpose()?.and_then(|end| {
-                self.main.get(SectionId::DebugInfo).map_or(Ok(()), |info| info.prepare(end))?;
-                next = Some(end);
-                Ok(offset)
-            });
-            Some(step.in_file(&self.path))
+            let (offset, info) = (next.take()?, self.main.get(SectionId::DebugInfo)?);
+            let end =
+                info.inflate_ahead(offset.saturating_add(INFLATED_AHEAD)).and_then(|()| self.main.unit_end(offset));
+            Some(end.transpose()?.inspect(|&end| next = Some(end)).map(|_| offset).in_file(&self.path))
         })
     }
 }

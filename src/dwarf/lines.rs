@@ -1,11 +1,14 @@
 //! The rows of a unit's line table that cover the wanted addresses.
 
-use gimli::Unit;
+use gimli::{DebugLine, DebugLineOffset, IncompleteLineProgram, LittleEndian, Reader, Unit};
 
 use crate::address::{CodeAddress, CodeRange, ElfAddress, intersection, overlaps};
 use crate::binary::layout::Layout;
 use crate::binary::paged::Paged;
 use crate::error::Result;
+
+/// A program of up to this many bytes is mapped whole, because gimli is much faster on a slice than on pages.
+const MAPPED_PROGRAM: usize = 768 << 10;
 
 #[derive(Clone)]
 pub struct Row {
@@ -22,7 +25,19 @@ struct Sequence {
 
 /// Disjoint rows in address order.
 pub fn rows(unit: &Unit<Paged>, wanted: &[CodeRange], layout: &Layout) -> Result<Vec<Row>> {
-    let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
+    let Some(program) = &unit.line_program else { return Ok(Vec::new()) };
+    let (start, instructions) = (program.header().offset().0, program.header().raw_program_buf());
+    match instructions.remaining().filter(|(_, span)| span.end - start <= MAPPED_PROGRAM) {
+        Some((section, span)) => {
+            let mut scanner = section.scanner_to(span.end);
+            let mapped = DebugLine::new(scanner.ahead(start, span.end - start)?, LittleEndian);
+            run(mapped.program(DebugLineOffset(0), unit.header.address_size(), None, None)?, wanted, layout)
+        }
+        None => run(program.clone(), wanted, layout),
+    }
+}
+
+fn run<R: Reader>(program: IncompleteLineProgram<R>, wanted: &[CodeRange], layout: &Layout) -> Result<Vec<Row>> {
     let (mut kept, mut sequences) = (Vec::<Row>::new(), Vec::new());
     let (mut first_kept, mut open) = (0, None::<(ElfAddress, u32, u32)>);
     // The wanted range that the last row was in or before; most rows are answered by it alone.

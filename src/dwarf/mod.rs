@@ -65,7 +65,7 @@ impl DebugInfo {
         layout: &Layout,
     ) -> Result<Self> {
         let files = Files::open(file, supplement, package, binary_path)?;
-        // Finding the next unit inflates the section that far, so one worker inflates while the others skim.
+        // Finding the next unit inflates the section, so one worker inflates while the others skim.
         let mut skimmed = (files.unit_offsets().zip(0u32..).par_bridge())
             .map_init(
                 || Session::new(&files),

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
-use crate::binary::section::temporary_file_error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, temporary_file_error};
 
 pub const STDOUT: &str = "-";
 

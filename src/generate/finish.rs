@@ -11,6 +11,7 @@ use crate::profile::names::NameId;
 use crate::profile::samples::Samples;
 use crate::profile::store::{Handle, Sharer};
 use crate::profile::tree::{NodeId, Tree, attribute};
+use crate::support::intern::Interner;
 use crate::support::{lock, sort_and_sum, unshare};
 
 /// Calls of a node that no branch shows, and that its parent is to be credited with.
@@ -71,7 +72,8 @@ struct Finished {
     credit: Credit,
 }
 
-const RECENT_LEAVES: usize = 1 << 12;
+/// All workers together remember one leaf for this many nodes.
+const NODES_PER_RECENT_LEAF: usize = 32;
 
 /// Subtrees differ widely in size, so each thread gets many.
 const TASKS_PER_THREAD: usize = 256;
@@ -94,8 +96,11 @@ struct Worker<S> {
     spare: Vec<Own>,
     scratch: S,
     packed: Vec<u8>,
-    /// Callees that have a head count and no node. They get one when the tree may change again.
-    newcomers: Vec<(NodeId, Frame, Handle)>,
+    /// Callees that have a head count and no node, by parent. They get one when the tree may change again.
+    newcomers: Vec<(NodeId, u32)>,
+    /// Each distinct newcomer with its head count, and then what that comes to.
+    kinds: Interner<(Frame, u64)>,
+    finished_kinds: Vec<(Samples, Credit)>,
 }
 
 pub fn finish<F: Finisher>(profile: &mut Profile, tallies: Tallies<F::Item>, finisher: &F) {
@@ -103,11 +108,15 @@ pub fn finish<F: Finisher>(profile: &mut Profile, tallies: Tallies<F::Item>, fin
     let walk = Walk { tree, tallies, finisher, sharer: store.sharer(), idle_workers: Mutex::default() };
     walk.fork(Tree::ROOT, None, TASKS_PER_THREAD * rayon::current_num_threads());
     let idle_workers = { walk }.idle_workers;
-    for (parent, (callee, call), samples) in unshare(idle_workers).into_iter().flat_map(|worker| worker.newcomers) {
-        let node = tree.child(parent, callee, call);
-        tree.set_value(node, Some(samples));
+    for Worker { newcomers, kinds, finished_kinds, .. } in unshare(idle_workers) {
+        let site = |&((callee, call), _): &(Frame, u64)| profile.tree.site(callee, call);
+        let sites: Vec<_> = kinds.values().iter().map(site).collect();
+        for (parent, kind) in newcomers {
+            let node = profile.tree.new_child(parent, sites[kind as usize]);
+            profile.share_samples(node, &finished_kinds[kind as usize].0);
+        }
     }
-    store.forget_index();
+    profile.store.forget_index();
 }
 
 impl<F: Finisher> Walk<'_, F> {
@@ -120,14 +129,15 @@ impl<F: Finisher> Walk<'_, F> {
         let children: Vec<_> = self.tree.children(node).map(|child| (child, self.take_head(child, &mut own))).collect();
         let branches = children.iter().filter(|&&(child, _)| !self.is_leaf(child)).count();
         let fork = |&(child, head): &_| self.fork(child, head, (tasks - tasks.div_ceil(CHAIN_DECAY)) / branches.max(1));
-        let credits: Vec<Credit> = children.par_iter().map(fork).collect();
+        let credits: Vec<Credit> = children.par_iter().with_max_len(1).map(fork).collect();
         children.iter().zip(credits).for_each(|(&(child, _), credit)| own.credit_calls(self.tree.frame(child), credit));
         self.with_worker(|worker| self.close(node, head, own, worker))
     }
 
     fn with_worker<T>(&self, work: impl FnOnce(&mut Worker<F::Scratch>) -> T) -> T {
         let idle = lock(&self.idle_workers).pop();
-        let mut worker = idle.unwrap_or_else(|| Worker { recent: vec![None; RECENT_LEAVES], ..Worker::default() });
+        let recent_leaves = 1 + self.tree.len() / NODES_PER_RECENT_LEAF / rayon::current_num_threads();
+        let mut worker = idle.unwrap_or_else(|| Worker { recent: vec![None; recent_leaves], ..Worker::default() });
         let outcome = work(&mut worker);
         lock(&self.idle_workers).push(worker);
         outcome
@@ -147,7 +157,7 @@ impl<F: Finisher> Walk<'_, F> {
 
     #[inline]
     fn leaf(&self, node: NodeId, tally: Handle, worker: &mut Worker<F::Scratch>) -> Credit {
-        let (function, slot) = (self.tree.name(node), tally.key() as usize % RECENT_LEAVES);
+        let (function, slot) = (self.tree.name(node), tally.slot(worker.recent.len()));
         if let Some(known) = worker.recent[slot].filter(|known| (known.tally, known.function) == (tally, function)) {
             self.tree.publish(node, Some(known.samples), known.attributes);
             return known.credit;
@@ -192,10 +202,7 @@ impl<F: Finisher> Walk<'_, F> {
     fn close(&self, node: NodeId, head: Option<u64>, mut own: Own, worker: &mut Worker<F::Scratch>) -> Credit {
         for index in 0..own.heads.len() {
             if let ((frame, head), false) = (own.heads[index], own.claimed[index]) {
-                let mut samples = Samples { head, ..Samples::default() };
-                own.credit_calls(frame, self.finisher.complete(frame.0, None, &mut samples));
-                let samples = self.share(&samples, worker);
-                worker.newcomers.push((node, frame, samples));
+                own.credit_calls(frame, self.newcomer(node, frame, head, worker));
             }
         }
         if own.is_credited {
@@ -213,6 +220,17 @@ impl<F: Finisher> Walk<'_, F> {
         own.clear();
         worker.spare.push(own);
         credit
+    }
+
+    fn newcomer(&self, parent: NodeId, frame: Frame, head: u64, worker: &mut Worker<F::Scratch>) -> Credit {
+        let kind = worker.kinds.intern((frame, head));
+        if kind as usize == worker.finished_kinds.len() {
+            let mut samples = Samples { head, ..Samples::default() };
+            let credit = self.finisher.complete(frame.0, None, &mut samples);
+            worker.finished_kinds.push((samples, credit));
+        }
+        worker.newcomers.push((parent, kind));
+        worker.finished_kinds[kind as usize].1
     }
 
     #[inline]

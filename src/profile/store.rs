@@ -24,10 +24,10 @@ impl Handle {
         self.0 & OWNED == 0
     }
 
-    /// A number that is the same for equal handles.
+    /// Its place in a cache of `len` slots.
     #[inline]
-    pub fn key(self) -> u32 {
-        self.0
+    pub fn slot(self, len: usize) -> usize {
+        ((u64::from(self.0.wrapping_mul(0x9e37_79b9)) * len as u64) >> 32) as usize
     }
 }
 

@@ -241,11 +241,15 @@ impl Tree {
     /// The child at `site`, which is made if there is none.
     #[inline]
     pub fn child_at(&mut self, parent: NodeId, site: SiteId) -> NodeId {
-        self.find_child(parent, site).unwrap_or_else(|| {
-            let child = self.new_node(site);
-            self.attach(parent, child, site);
-            child
-        })
+        self.find_child(parent, site).unwrap_or_else(|| self.new_child(parent, site))
+    }
+
+    /// `parent` has no child at `site`.
+    #[inline]
+    pub fn new_child(&mut self, parent: NodeId, site: SiteId) -> NodeId {
+        let child = self.new_node(site);
+        self.attach(parent, child, site);
+        child
     }
 
     #[inline]

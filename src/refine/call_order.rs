@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use crate::profile::Profile;
-use crate::profile::names::{NameId, Ranks};
+use crate::profile::names::{NameId, Names, Ranks};
 use crate::profile::samples::{Counted, Samples};
 use crate::profile::tree::NodeId;
 use crate::support::add;
@@ -19,19 +19,20 @@ pub fn call_weight(profile: &Profile, caller: &Samples, callee: NodeId) -> Optio
     Some(profile.samples(callee)?.entry_estimate().max(caller.count_of(call, Counted::Calls(name))))
 }
 
+/// By caller and callee.
+pub type Weights = HashMap<(NameId, NameId), u64>;
+
 /// Functions are numbered in name order, and so each one's calls are sorted.
 struct Graph {
     calls: Vec<Vec<(u32, u64)>>,
 }
 
-/// Calls that weigh no more than `cold` do not count, unless that is 0. No node may have been detached yet.
-pub fn top_down(profile: &Profile, cold: u64, sort_cycles: bool) -> Vec<NameId> {
-    let names = profile.names().sorted();
+/// Calls that weigh no more than `cold` do not count, unless that is 0.
+pub fn top_down(names: &Names, calls: Weights, cold: u64, sort_cycles: bool) -> Vec<NameId> {
+    let names = names.sorted();
     let ranks = Ranks::of(&names, names.len());
     let mut graph = Graph { calls: vec![Vec::new(); names.len()] };
-    for ((caller, callee), weight) in
-        call_weights(profile).into_iter().filter(|&(_, weight)| cold == 0 || weight > cold)
-    {
+    for ((caller, callee), weight) in calls.into_iter().filter(|&(_, weight)| cold == 0 || weight > cold) {
         graph.calls[ranks.get(caller) as usize].push((ranks.get(callee), weight));
     }
     graph.calls.iter_mut().for_each(|calls| calls.sort_unstable());
@@ -44,8 +45,8 @@ pub fn top_down(profile: &Profile, cold: u64, sort_cycles: bool) -> Vec<NameId> 
     order.into_iter().rev().map(|function| names[function as usize]).collect()
 }
 
-fn call_weights(profile: &Profile) -> HashMap<(NameId, NameId), u64> {
-    type Weights = HashMap<(NameId, NameId), u64>;
+/// No node may have been detached yet.
+pub fn call_weights(profile: &Profile) -> Weights {
     let tree = &profile.tree;
     let add_calls = |(mut weights, mut caller): (Weights, Samples), node: NodeId| {
         if tree.children(node).next().is_some() {

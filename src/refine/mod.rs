@@ -57,11 +57,14 @@ pub fn refine(mut profile: Profile, sizes: Option<Sizes>, options: &Options) -> 
 }
 
 fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, options: &Options) {
-    let contexts = ContextsByFunction::new(profile);
-    let thresholds = Thresholds::new(&Summary::of_functions(profile, &contexts), options);
     let is_preinlining = options.preinline.csspgo_preinliner;
-    if is_preinlining {
-        preinline::run(profile, contexts, sizes, thresholds, &options.preinline);
+    let (contexts, calls) =
+        rayon::join(|| ContextsByFunction::new(profile), || is_preinlining.then(|| call_order::call_weights(profile)));
+    let thresholds = Thresholds::new(&Summary::of_functions(profile, &contexts), options);
+    if let Some(calls) = calls {
+        let order =
+            call_order::top_down(profile.names(), calls, thresholds.cold, options.preinline.sort_profiled_scc_member);
+        preinline::run(profile, order, contexts, sizes, thresholds, &options.preinline);
     } else {
         drop(contexts);
     }

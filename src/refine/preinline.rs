@@ -5,7 +5,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use super::Thresholds;
-use super::call_order::{self, call_weight};
+use super::call_order::call_weight;
 use crate::options::PreinlineOptions;
 use crate::profile::Profile;
 use crate::profile::names::{Guid, NameId};
@@ -14,15 +14,15 @@ use crate::profile::summary::ContextsByFunction;
 use crate::profile::tree::{NodeId, Tree, attribute};
 use crate::symbolize::sizes::Sizes;
 
-/// Without `sizes`, a context's size is its number of body entries.
+/// Takes the functions in `order`. Without `sizes`, a context's size is its number of body entries.
 pub fn run(
     profile: &mut Profile,
+    order: Vec<NameId>,
     contexts: ContextsByFunction,
     sizes: Option<Sizes>,
     thresholds: Thresholds,
     options: &PreinlineOptions,
 ) {
-    let order = call_order::top_down(profile, thresholds.cold, options.sort_profiled_scc_member);
     let mut inliner = Inliner { profile, sizes, thresholds, options, caller: Samples::default(), inlined: Vec::new() };
     for function in order.into_iter().filter(|&function| !contexts.of(function).is_empty()) {
         let base = inliner.profile.tree.base(function);

@@ -137,7 +137,12 @@ impl Census {
         add(&mut self.samples, counts.samples);
         add(&mut self.with_branches, counts.with_branches);
         add(&mut self.with_stacks, counts.with_stacks);
-        let Some(event) = self.events.get_mut(name) else {
+        // An empty slice points nowhere, and `memcmp` takes a slow path on such a pointer.
+        let known = match name {
+            [] => self.events.first_entry().filter(|first| first.key().is_empty()).map(|first| first.into_mut()),
+            _ => self.events.get_mut(name),
+        };
+        let Some(event) = known else {
             self.events.insert(name.to_vec(), counts);
             return;
         };

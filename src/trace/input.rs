@@ -5,8 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
-use crate::binary::section::temporary_file_error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, temporary_file_error};
 
 pub type Stream = Box<dyn Read + Send>;
 

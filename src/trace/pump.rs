@@ -19,14 +19,21 @@ use crate::support::{lock, unshare};
 /// Room before a block for the unfinished record of the one before it.
 const HEADROOM: usize = 8 << 10;
 
+/// A turn seldom takes longer to come than this many yields, and sleeping and waking take longer than that.
+const YIELDS: usize = 100;
+
 /// A run shows its progress once it has taken this long.
 const PROGRESS_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// Cuts the input into chunks of whole records. It is given the blocks in order.
 pub trait Splitter: Send {
     type Chunk;
+    type Scan;
 
-    fn push(&mut self, block: Block) -> Result<()>;
+    /// Does what work it can on a block ahead of its turn.
+    fn scan(bytes: &[u8]) -> Self::Scan;
+
+    fn push(&mut self, block: Block, scan: Self::Scan) -> Result<()>;
 
     /// No more blocks follow. `cut` is why, if the input should have gone on.
     fn finish(&mut self, cut: Option<io::Error>) -> Result<()>;
@@ -155,8 +162,6 @@ fn fill(stream: &mut Stream, buffer: &mut [u8]) -> (usize, Option<End>) {
 
 struct Shared<S> {
     splitter: S,
-    /// The number of the block that is split next.
-    turn: u64,
     waiting: usize,
     has_ended: bool,
     failure: Option<Error>,
@@ -165,6 +170,8 @@ struct Shared<S> {
 struct Pump<S> {
     reader: Reader,
     shared: Mutex<Shared<S>>,
+    /// The number of the block that is split next. It changes only under the lock.
+    turn: AtomicU64,
     turn_changed: Condvar,
     progress: ProgressBar,
     started: std::time::Instant,
@@ -185,7 +192,8 @@ pub fn run<S: Splitter, W: Send>(
     let block_len = options.chunk_size as usize;
     let pump = Pump {
         reader: Reader { input, next_number: AtomicU64::new(0), block_len, pool: Pool::default() },
-        shared: Mutex::new(Shared { splitter, turn: 0, waiting: 0, has_ended: false, failure: None }),
+        shared: Mutex::new(Shared { splitter, waiting: 0, has_ended: false, failure: None }),
+        turn: AtomicU64::new(0),
         turn_changed: Condvar::new(),
         progress: progress_bar(len, options.show_progress),
         started: std::time::Instant::now(),
@@ -221,21 +229,22 @@ impl<S: Splitter> Pump<S> {
                 self.progress.set_position(number * self.reader.block_len as u64);
             }
 
+            let scan = S::scan(block.bytes());
+
+            let is_early = || self.turn.load(Ordering::Relaxed) != number;
+            (0..YIELDS).take_while(|_| is_early()).for_each(|_| std::thread::yield_now());
             shared = lock(&self.shared);
             shared.waiting += 1;
-            shared = self
-                .turn_changed
-                .wait_while(shared, |shared| shared.turn != number)
-                .unwrap_or_else(PoisonError::into_inner);
+            shared = self.turn_changed.wait_while(shared, |_| is_early()).unwrap_or_else(PoisonError::into_inner);
             shared.waiting -= 1;
-            shared.turn += 1;
+            self.turn.store(number + 1, Ordering::Relaxed);
             if shared.waiting != 0 {
                 self.turn_changed.notify_all();
             }
             if !shared.has_ended {
                 // A splitter that has failed is given nothing more.
                 shared.has_ended = true;
-                shared.has_ended = split(&mut shared.splitter, block, end)?;
+                shared.has_ended = split(&mut shared.splitter, block, scan, end)?;
             }
         }
         Ok(())
@@ -243,14 +252,14 @@ impl<S: Splitter> Pump<S> {
 }
 
 /// Returns whether the block was the last.
-fn split(splitter: &mut impl Splitter, block: Block, end: Option<End>) -> Result<bool> {
+fn split<S: Splitter>(splitter: &mut S, block: Block, scan: S::Scan, end: Option<End>) -> Result<bool> {
     let cut = match end {
-        None => return splitter.push(block).map(|()| false),
+        None => return splitter.push(block, scan).map(|()| false),
         Some(End::Failed(error)) => return Err(error.into()),
         Some(End::Cut(error)) => Some(error),
         Some(End::Complete) => None,
     };
-    splitter.push(block)?;
+    splitter.push(block, scan)?;
     splitter.finish(cut).map(|()| true)
 }
 

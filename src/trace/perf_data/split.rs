@@ -224,8 +224,11 @@ impl<'a, C: Claims> RecordSplitter<'a, C> {
 
 impl<C: Claims> Splitter for RecordSplitter<'_, C> {
     type Chunk = Chunk;
+    type Scan = ();
 
-    fn push(&mut self, block: Block) -> Result<()> {
+    fn scan(_: &[u8]) {}
+
+    fn push(&mut self, block: Block, (): ()) -> Result<()> {
         self.unread.extend((self.state == State::Reading).then_some(block));
         Ok(())
     }

@@ -37,12 +37,15 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
         Self { tracker, event_marker, carry: Vec::new(), next_line: 1, ready: VecDeque::new() }
     }
 
-    fn emit(&mut self, block: Block) {
+    /// `plain_lines` is the block's number of lines, if it is known to have no events.
+    fn emit(&mut self, block: Block, plain_lines: Option<u64>) {
         let (bytes, first_line) = (block.bytes(), self.next_line);
         let mut earlier = Vec::new();
         // The end of the last event line, which is where `next_line` has been counted to.
         let mut position = 0;
-        while let Some(marker) = self.event_marker.find(&bytes[position..]).map(|offset| position + offset) {
+        while plain_lines.is_none()
+            && let Some(marker) = self.event_marker.find(&bytes[position..]).map(|offset| position + offset)
+        {
             let start = memchr::memrchr(b'\n', &bytes[..marker]).map_or(0, |newline| newline + 1);
             let end = memchr::memchr(b'\n', &bytes[marker..]).map_or(bytes.len(), |len| marker + len + 1);
             if start > position {
@@ -60,7 +63,7 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
             self.next_line += 1;
             position = end;
         }
-        self.next_line += count_lines(&bytes[position..]);
+        self.next_line += plain_lines.unwrap_or_else(|| count_lines(&bytes[position..]));
         self.ready.push_back(Chunk {
             block,
             first_line,
@@ -71,8 +74,15 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
 
 impl<C: Claims> Splitter for TextSplitter<'_, C> {
     type Chunk = Chunk;
+    /// The number of lines, if there is no event among them.
+    type Scan = Option<u64>;
 
-    fn push(&mut self, mut block: Block) -> Result<()> {
+    fn scan(bytes: &[u8]) -> Option<u64> {
+        memmem::find(bytes, events::MARKER.as_bytes()).is_none().then(|| count_lines(bytes))
+    }
+
+    fn push(&mut self, mut block: Block, plain_lines: Option<u64>) -> Result<()> {
+        let carried = self.carry.len();
         block.prepend(&mut self.carry);
         let bytes = block.bytes();
         let whole_lines = memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
@@ -83,10 +93,15 @@ impl<C: Claims> Splitter for TextSplitter<'_, C> {
         // Text without branches has no such end, and is cut anywhere rather than held.
         let fallback = if whole_lines > limits::TEXT_RECORD_BYTES { whole_lines } else { 0 };
         let end = end_of_last_record(&bytes[..whole_lines]).unwrap_or(fallback);
-        block.carry_over(end, &mut self.carry);
-        if end != 0 {
-            self.emit(block);
+        if end == 0 {
+            block.carry_over(0, &mut self.carry);
+            return Ok(());
         }
+        let unscanned = &bytes[..bytes.len().min(carried + events::MARKER.len())];
+        let plain_lines = plain_lines.filter(|_| self.event_marker.find(unscanned).is_none());
+        let plain_lines = plain_lines.map(|lines| count_lines(&bytes[..carried]) + lines - count_lines(&bytes[end..]));
+        block.carry_over(end, &mut self.carry);
+        self.emit(block, plain_lines);
         Ok(())
     }
 
@@ -98,7 +113,7 @@ impl<C: Claims> Splitter for TextSplitter<'_, C> {
         }
         let mut block = Pool::default().block(0);
         block.prepend(&mut self.carry);
-        self.emit(block);
+        self.emit(block, None);
         Ok(())
     }
 
