@@ -120,8 +120,8 @@ impl Shard {
     fn push(&mut self, counter: Counter) {
         if self.pending.len() == self.pending.capacity() {
             self.compact();
-            // Half the packed size keeps both the memory and the cost of merging in proportion.
-            self.pending.reserve_exact(MIN_PENDING.max(self.packed.bytes() / 2 / size_of::<Counter>()));
+            // As much as is packed keeps both the memory and the cost of merging in proportion.
+            self.pending.reserve_exact(MIN_PENDING.max(self.packed.bytes() / size_of::<Counter>()));
         }
         self.pending.push(counter);
     }

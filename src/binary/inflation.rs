@@ -32,7 +32,7 @@ pub struct Inflation {
 
 impl Inflation {
     pub fn new(packed: impl Read + Send + 'static, codec: Codec, len: usize) -> Result<Self> {
-        let packed = BufReader::with_capacity(32 << 10, packed);
+        let packed = BufReader::with_capacity(STEP, packed);
         let decoder: Box<dyn Read + Send> = match codec {
             Codec::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),

@@ -50,7 +50,7 @@ impl Own {
 pub trait Finisher: Correlation {
     type Scratch: Default + Send;
 
-    /// Fills in `own`, which is empty, and leaves its samples settled.
+    /// Fills in `own`, which is empty. Entries with one key will be added up.
     fn read_tally(
         &self,
         items: impl Iterator<Item = (Self::Item, u64)> + Clone,
@@ -205,9 +205,7 @@ impl<F: Finisher> Walk<'_, F> {
                 own.credit_calls(frame, self.newcomer(node, frame, head, worker));
             }
         }
-        if own.is_credited {
-            own.samples.settle();
-        }
+        own.samples.settle();
         let mut credit = None;
         if node == Tree::ROOT {
             self.tree.publish(node, None, 0);

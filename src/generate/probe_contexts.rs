@@ -96,7 +96,6 @@ impl Finisher for Probed<'_> {
         for id in records.iter().flat_map(|&record| probes.of_record(record)) {
             samples.push(probes.location(id), Counted::Executions, 0);
         }
-        samples.settle();
     }
 
     fn complete(&self, function: NameId, credit: Credit, samples: &mut Samples) -> Credit {

@@ -14,10 +14,13 @@ use crate::aggregate::counters::Step;
 use crate::aggregate::packed::PackedCounters;
 use crate::aggregate::stacks::{StackId, StackTable};
 use crate::error::Result;
-use crate::profile::store::{Handle, Store};
+use crate::profile::store::{Handle, Sharer, Store};
 use crate::profile::tree::{NodeId, Tree};
 use crate::support::intern::Interner;
 use crate::support::{sort_and_sum, varint};
+
+/// A longer tally seldom has an equal, and would only stay behind when more is added to it.
+const SHARED_BYTES: usize = 48;
 
 /// How a mode maps steps to items.
 pub trait Correlation: Sync {
@@ -65,20 +68,21 @@ pub fn tally<C: Correlation>(
 ) -> Result<(Tree, Tallies<C::Item>)> {
     let stacks = &counts.stacks;
     let mut expander = Expander::new(correlation, (!counts.named_frames.is_empty()).then_some(stacks));
-    let mut placer = Placer { placement, contexts, stacks, store: Store::default() };
-    let mut batch = Batch::default();
+    let mut placer = Placer { placement, contexts, stacks };
+    let (mut store, mut batch) = (Store::default(), Batch::default());
+    let sharer = store.sharer();
     for shard in counts.counters.into_iter().chain([PackedCounters::default()]) {
-        (batch, ()) = rayon::join(|| expander.expand(shard), || placer.place(batch));
+        (batch, ()) = rayon::join(|| expander.expand(shard, &sharer), || placer.place(batch, &sharer));
         placer.contexts.check_depth()?;
     }
-    placer.store.forget_index();
-    Ok((placer.contexts.tree, Tallies { store: placer.store, items: expander.items.into_values() }))
+    store.forget_index();
+    Ok((placer.contexts.tree, Tallies { store, items: expander.items.into_values() }))
 }
 
 /// Tallies for which no node has been found yet, by stack.
 struct Batch<Leaf> {
-    /// Each with the end of its bytes.
-    tallies: Vec<(StackId, Leaf, usize)>,
+    /// Each with the end of its bytes, and its handle if it is shared.
+    tallies: Vec<(StackId, Leaf, usize, Option<Handle>)>,
     bytes: Vec<u8>,
 }
 
@@ -106,7 +110,7 @@ impl<'a, C: Correlation> Expander<'a, C> {
         Self { correlation, stacks, items, leaves, expansions: HashMap::default(), expanded: Vec::new() }
     }
 
-    fn expand(&mut self, shard: PackedCounters) -> Batch<C::Leaf> {
+    fn expand(&mut self, shard: PackedCounters, sharer: &Sharer) -> Batch<C::Leaf> {
         let (mut batch, mut found) = (Batch::default(), Vec::<(u64, u64)>::new());
         let mut counters = shard.iter().filter(|(key, _)| key.stack() != StackId::ABSENT).peekable();
         while let Some(stack) = counters.peek().map(|(key, _)| key.stack()) {
@@ -117,8 +121,12 @@ impl<'a, C: Correlation> Expander<'a, C> {
             }
             sort_and_sum(&mut found);
             for group in found.chunk_by(|a, b| a.0 >> 32 == b.0 >> 32) {
+                let start = batch.bytes.len();
                 pack(group.iter().map(|&(ids, count)| (ids as u32, count)), &mut batch.bytes);
-                batch.tallies.push((stack, self.leaves[(group[0].0 >> 32) as u32], batch.bytes.len()));
+                let shared = Some(&batch.bytes[start..])
+                    .filter(|bytes| bytes.len() <= SHARED_BYTES)
+                    .map(|bytes| sharer.share(bytes));
+                batch.tallies.push((stack, self.leaves[(group[0].0 >> 32) as u32], batch.bytes.len(), shared));
             }
         }
         batch
@@ -142,28 +150,27 @@ struct Placer<'a, P> {
     placement: P,
     contexts: Contexts,
     stacks: &'a StackTable,
-    store: Store,
 }
 
 impl<P> Placer<'_, P> {
-    fn place<Leaf>(&mut self, batch: Batch<Leaf>)
+    fn place<Leaf>(&mut self, batch: Batch<Leaf>, sharer: &Sharer)
     where
         P: Placement<Leaf>,
     {
-        let Self { placement, contexts, stacks, store } = self;
+        let Self { placement, contexts, stacks } = self;
         let (mut current, mut start, mut calls, mut sum) = (StackId::ABSENT, 0, Vec::new(), Vec::new());
-        for (stack, leaf, end) in batch.tallies {
+        for (stack, leaf, end, shared) in batch.tallies {
             if std::mem::replace(&mut current, stack) != stack {
                 let root = stacks.read(stack, &mut calls);
                 placement.enter(root, &mut calls, contexts);
             }
             let (node, added) = (placement.node(leaf, contexts), &batch.bytes[std::mem::replace(&mut start, end)..end]);
             let tally = match contexts.tree.value(node) {
-                None => store.share(added),
+                None => shared.unwrap_or_else(|| sharer.replace(None, added)),
                 Some(old) => {
                     sum.clear();
-                    pack(merge(unpack(store.get(old)), unpack(added)), &mut sum);
-                    store.replace(Some(old), &sum)
+                    sharer.read(old, |old| pack(merge(unpack(old), unpack(added)), &mut sum));
+                    sharer.replace(Some(old), &sum)
                 }
             };
             contexts.tree.set_value(node, Some(tally));

@@ -10,7 +10,7 @@ pub mod tree;
 
 use names::Names;
 use samples::{Packed, Samples};
-use store::Store;
+use store::{Handle, Store};
 use tree::{NodeId, Tree};
 
 use crate::support::add;
@@ -38,11 +38,19 @@ pub struct Profile {
     pub tree: Tree,
     pub store: Store,
     scratch: Vec<u8>,
+    /// Recent pairs of shared values, each with its sum. Empty until there is one.
+    sums: Vec<Option<[Handle; 3]>>,
 }
+
+const REMEMBERED_SUMS: usize = 1 << 12;
+
+/// Sums that are this short and this low come up again and again.
+const COMMON_SUM_BYTES: usize = 16;
+const COMMON_SUM_TOTAL: u64 = 1024;
 
 impl Profile {
     pub fn new(shape: Shape, traits: Traits, tree: Tree) -> Self {
-        Self { shape, traits, tree, store: Store::default(), scratch: Vec::new() }
+        Self { shape, traits, tree, store: Store::default(), scratch: Vec::new(), sums: Vec::new() }
     }
 
     pub fn names(&self) -> &Names {
@@ -100,13 +108,28 @@ impl Profile {
             self.tree.set_attributes(destination, self.tree.attributes(source));
             return true;
         };
-        let (existing, added) = (Packed::new(self.store.get(existing)), Packed::new(self.store.get(added)));
-        let is_accepted = existing.accepts(added.checksum);
-        if is_accepted {
-            existing.pack_sum(added, &mut self.scratch);
-            self.store_scratch(destination);
+        self.sum(existing, added).inspect(|&sum| _ = self.tree.set_value(destination, Some(sum))).is_some()
+    }
+
+    /// Stores the sum of two values in place of the first.
+    #[inline]
+    fn sum(&mut self, existing: Handle, added: Handle) -> Option<Handle> {
+        let slot = existing.slot_with(added, REMEMBERED_SUMS);
+        if let Some(&Some([a, b, sum])) = self.sums.get(slot)
+            && (a, b) == (existing, added)
+        {
+            return Some(sum);
         }
-        is_accepted
+        let (a, b) = (Packed::new(self.store.get(existing)), Packed::new(self.store.get(added)));
+        a.accepts(b.checksum).then(|| a.pack_sum(b, &mut self.scratch))?;
+        let is_common = self.scratch.len() <= COMMON_SUM_BYTES && a.total.max(b.total) < COMMON_SUM_TOTAL;
+        if !(is_common && existing.is_shared() && added.is_shared()) {
+            return Some(self.store.replace(Some(existing), &self.scratch));
+        }
+        let sum = self.store.share(&self.scratch);
+        self.sums.resize(REMEMBERED_SUMS, None);
+        self.sums[slot] = sum.is_shared().then_some([existing, added, sum]);
+        Some(sum)
     }
 
     /// The same, but the source is left without samples.

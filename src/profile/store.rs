@@ -29,6 +29,12 @@ impl Handle {
     pub fn slot(self, len: usize) -> usize {
         ((u64::from(self.0.wrapping_mul(0x9e37_79b9)) * len as u64) >> 32) as usize
     }
+
+    /// The same for a pair.
+    #[inline]
+    pub fn slot_with(self, other: Self, len: usize) -> usize {
+        Self(self.0.wrapping_mul(0x85eb_ca6b).rotate_left(15) ^ other.0).slot(len)
+    }
 }
 
 #[derive(Default)]
@@ -53,7 +59,7 @@ impl Store {
         self.shared[shard_of(hash)].share(value, hash, &self.hasher).unwrap_or_else(|| self.owned.replace(None, value))
     }
 
-    /// Lets several threads share values.
+    /// Lets several threads use the store at once.
     pub fn sharer(&mut self) -> Sharer<'_> {
         let Self { shared, hasher, owned } = self;
         Sharer { shared: shared.each_mut().map(Mutex::new), hasher, owned: Mutex::new(owned) }
@@ -87,7 +93,18 @@ impl Sharer<'_> {
     pub fn share(&self, value: &[u8]) -> Handle {
         let hash = self.hasher.hash_one(value);
         let shared = lock(&self.shared[shard_of(hash)]).share(value, hash, self.hasher);
-        shared.unwrap_or_else(|| lock(&self.owned).replace(None, value))
+        shared.unwrap_or_else(|| self.replace(None, value))
+    }
+
+    pub fn replace(&self, old: Option<Handle>, value: &[u8]) -> Handle {
+        lock(&self.owned).replace(old, value)
+    }
+
+    pub fn read<T>(&self, handle: Handle, read: impl FnOnce(&[u8]) -> T) -> T {
+        match handle.is_shared() {
+            true => read(value_at(&lock(&self.shared[(handle.0 % SHARDS) as usize]).values, handle.0)),
+            false => read(&lock(&self.owned).values[(handle.0 & !OWNED) as usize]),
+        }
     }
 }
 

@@ -5,9 +5,12 @@ use rayon::prelude::*;
 
 use super::location::Location;
 use super::names::NameId;
+use super::samples::Packed;
+use super::store::Handle;
 use super::tree::{NodeId, Tree, attribute};
 use super::{Profile, Shape};
 use crate::support::add;
+use crate::support::intern::Interner;
 
 /// In millionths of the sum of all counts.
 pub const CUTOFFS: [u64; 16] = [
@@ -49,11 +52,14 @@ impl Summary {
         let add_function = |mut summary: Self, name: u32| {
             let (mut body, mut head, mut checksum) = (HashMap::<Location, u64>::default(), 0, 0);
             let nodes = contexts.of(NameId(name));
-            for samples in nodes.iter().filter_map(|&node| profile.samples(node)) {
+            for (handle, times) in distinct_values(&profile.tree, nodes) {
+                let samples = Packed::new(profile.store.get(handle));
                 if checksum == 0 || checksum == samples.checksum {
                     checksum = samples.checksum;
-                    add(&mut head, samples.head);
-                    samples.body().for_each(|(location, count)| add(body.entry(location).or_default(), count));
+                    add(&mut head, samples.head.saturating_mul(times));
+                    for (location, count) in samples.body() {
+                        add(body.entry(location).or_default(), count.saturating_mul(times));
+                    }
                 }
             }
             if !nodes.is_empty() {
@@ -118,6 +124,21 @@ impl Summary {
     }
 }
 
+/// The values of `nodes` in the order of their first use, each with its number of uses.
+fn distinct_values(tree: &Tree, nodes: &[NodeId]) -> impl Iterator<Item = (Handle, u64)> + use<> {
+    let (mut distinct, mut uses, mut values) = (Interner::default(), Vec::new(), Vec::new());
+    // The nodes are scattered, and a loop that only fetches them waits for many at once.
+    for nodes in nodes.chunks(256) {
+        values.extend(nodes.iter().map(|&node| tree.value(node)));
+        for value in values.drain(..).flatten() {
+            let index = distinct.intern(value) as usize;
+            uses.resize(distinct.values().len(), 0);
+            uses[index] += 1;
+        }
+    }
+    distinct.into_values().into_iter().zip(uses)
+}
+
 /// For each function, its contexts that have samples, in breadth-first order.
 pub struct ContextsByFunction {
     nodes: Vec<NodeId>,
@@ -140,15 +161,18 @@ impl ContextsByFunction {
         let ends = next.iter().copied().skip(1).chain([len]).collect();
 
         let mut nodes = vec![Tree::ROOT; len as usize];
-        let (mut level, mut deeper) = (vec![Tree::ROOT], Vec::new());
+        let (mut level, mut deeper, mut children) = (vec![tree.first_child(Tree::ROOT)], Vec::new(), Vec::new());
         while !level.is_empty() {
-            for parent in level.drain(..) {
-                if tree.value(parent).is_some() {
-                    let slot = &mut next[tree.name(parent).0 as usize];
-                    nodes[*slot as usize] = parent;
-                    *slot += 1;
+            for siblings in level.drain(..) {
+                tree.in_order(siblings, &mut children);
+                for child in children.drain(..) {
+                    if tree.value(child).is_some() {
+                        let slot = &mut next[tree.name(child).0 as usize];
+                        nodes[*slot as usize] = child;
+                        *slot += 1;
+                    }
+                    deeper.extend(Some(tree.first_child(child)).filter(|siblings| !siblings.is_empty()));
                 }
-                tree.children_in_order(parent, &mut deeper);
             }
             std::mem::swap(&mut level, &mut deeper);
         }

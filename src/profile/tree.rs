@@ -171,8 +171,13 @@ impl Tree {
 
     /// Appends the children in llvm-profgen's order, on which its results depend.
     pub fn children_in_order(&self, parent: NodeId, nodes: &mut Vec<NodeId>) {
+        self.in_order(self.first_child(parent), nodes);
+    }
+
+    #[inline]
+    pub fn in_order(&self, mut siblings: Siblings, nodes: &mut Vec<NodeId>) {
         let start = nodes.len();
-        nodes.extend(self.children(parent));
+        nodes.extend(std::iter::from_fn(|| self.next(&mut siblings)));
         nodes[start..].sort_unstable_by_key(|&child| self.site_orders[self.node(child).site.0 as usize]);
     }
 
@@ -325,3 +330,10 @@ impl Tree {
 
 /// A position in a list of siblings.
 pub struct Siblings(u32);
+
+impl Siblings {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0 == NONE
+    }
+}

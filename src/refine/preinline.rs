@@ -40,8 +40,11 @@ pub fn run(
 
 fn keep_inlined(tree: &mut Tree, parent: NodeId) {
     tree.retain_children(parent, |tree, node| {
-        keep_inlined(tree, node);
-        tree.is_pinned(node)
+        let is_kept = tree.is_pinned(node);
+        if is_kept {
+            keep_inlined(tree, node);
+        }
+        is_kept
     });
 }
 
