@@ -13,6 +13,7 @@ use profgen::{Format, Job};
 use support::command::Invocation;
 use support::maze::{MODES, Maze};
 use support::perf_data::{PerfData, finished_round};
+use support::recording::Record;
 use support::scratch::Scratch;
 use support::script::Script;
 
@@ -24,7 +25,12 @@ const STAGES: [&str; 6] = ["open", "aggregate", "symbolize", "generate", "refine
 
 /// For each of [`MODES`] and each stage: the most KiB at its peak, and when it returns.
 /// Each is about one and a half times the measured figure.
-const BUDGETS: [[(usize, usize); STAGES.len()]; MODES.len()] = [[(99999, 99999); 6]; 4];
+const BUDGETS: [[(usize, usize); STAGES.len()]; MODES.len()] = [
+    [(550, 320), (13_000, 5200), (6100, 5900), (12_000, 7000), (8500, 7300), (7500, 64)],
+    [(550, 320), (4500, 350), (1200, 920), (1450, 350), (350, 350), (550, 64)],
+    [(550, 320), (13_000, 5200), (6400, 5800), (12_000, 7200), (11_800, 10_700), (10_900, 64)],
+    [(550, 320), (4500, 350), (1750, 970), (1550, 400), (400, 400), (600, 64)],
+];
 
 /// What the test harness and the thread pool may hold at any moment.
 const NOISE: usize = 64 * KIB;
@@ -93,6 +99,11 @@ fn usage(job: &Job) -> [Usage; STAGES.len()] {
     stages.try_into().expect("every stage")
 }
 
+fn in_rounds(records: &[Record]) -> Vec<u8> {
+    let as_round = |records: &[Vec<u8>]| [records.concat(), finished_round()].concat();
+    PerfData::default().encode(records).chunks(ROUND).flat_map(as_round).collect()
+}
+
 struct Workload {
     maze: Maze,
     trace: PathBuf,
@@ -107,7 +118,8 @@ impl Workload {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let scratch = Scratch::default();
         let maze = Maze::build(&scratch);
-        let trace = scratch.write("trace", PerfData::default().file(&maze.recording(SAMPLES).records()));
+        let trace =
+            scratch.write("trace", PerfData::default().file_around(&in_rounds(&maze.recording(SAMPLES).records())));
         Self { maze, trace, scratch, _turn: turn }
     }
 
@@ -173,11 +185,9 @@ fn ten_copies_of_a_trace_do_not_raise_the_peak() {
     let recording = workload.maze.recording(SAMPLES / 2);
     let (start, samples) = (recording.start_records(), recording.sample_records());
     let as_text = |records: &[_]| Script::PLAIN.print(records).into_bytes();
-    let as_round = |records: &[Vec<u8>]| [records.concat(), finished_round()].concat();
-    let perf_data = PerfData::default();
     let forms = [
         ("text", as_text(&start), as_text(&samples)),
-        ("perf.data", perf_data.pipe(&start), perf_data.encode(&samples).chunks(ROUND).flat_map(as_round).collect()),
+        ("perf.data", PerfData::default().pipe(&start), in_rounds(&samples)),
     ];
     for (form, start, samples) in forms {
         let [one, ten] = [1, 10].map(|copies| {
