@@ -27,9 +27,9 @@ const STAGES: [&str; 6] = ["open", "aggregate", "symbolize", "generate", "refine
 /// Each is about one and a half times the measured figure.
 const BUDGETS: [[(usize, usize); STAGES.len()]; MODES.len()] = [
     [(550, 320), (13_000, 5200), (6100, 5900), (12_000, 7000), (8500, 7300), (7500, 64)],
-    [(550, 320), (4500, 350), (1200, 920), (1450, 350), (350, 350), (550, 64)],
+    [(550, 320), (3500, 350), (1200, 920), (1450, 350), (350, 350), (550, 64)],
     [(550, 320), (13_000, 5200), (6400, 5800), (12_000, 7200), (11_800, 10_700), (10_900, 64)],
-    [(550, 320), (4500, 350), (1750, 970), (1550, 400), (400, 400), (600, 64)],
+    [(550, 320), (3500, 350), (1750, 970), (1550, 400), (400, 400), (600, 64)],
 ];
 
 /// What the test harness and the thread pool may hold at any moment.
@@ -120,7 +120,10 @@ impl Workload {
         let maze = Maze::build(&scratch);
         let trace =
             scratch.write("trace", PerfData::default().file_around(&in_rounds(&maze.recording(SAMPLES).records())));
-        Self { maze, trace, scratch, _turn: turn }
+        let workload = Self { maze, trace, scratch, _turn: turn };
+        // The instruction decoder builds its tables once per process.
+        workload.job(&["--ignore-stack-samples"]).run().unwrap();
+        workload
     }
 
     /// Each worker has buffers of its own, so their number must not follow the machine.
@@ -208,8 +211,6 @@ fn a_failed_run_leaves_nothing_behind() {
         ("limit", workload.job(&[]).perf(scratch.write("endless-line", "7".repeat(8 << 20)))),
         ("cannot hold", workload.job(&[]).format(Format::Binary)),
     ];
-    // The instruction decoder builds its tables once per process.
-    workload.job(&["--ignore-stack-samples"]).run().unwrap();
     for (cause, job) in failures {
         let level = HEAP.take_usage().left;
         let error = job.run().unwrap_err().to_string().to_lowercase();

@@ -140,7 +140,7 @@ impl DebugInfo {
 }
 
 fn map_unit(unit: &OpenUnit, mut task: Task, detail: Detail, layout: &Layout, shared: &Mutex<Shared>) -> Result<()> {
-    let rows = match detail {
+    let mut rows = match detail {
         Detail::Lines => lines::rows(&unit.skeleton, &task.wanted, layout)?,
         Detail::ProbeIndexes => Vec::new(),
     };
@@ -148,7 +148,13 @@ fn map_unit(unit: &OpenUnit, mut task: Task, detail: Detail, layout: &Layout, sh
     let mut runs = Vec::new();
     task.functions.sort_unstable_by_key(|(range, _)| range.start);
     let mut rest = &task.functions[..];
-    while let Some((span, dies)) = take_overlapping(&mut rest) {
+    let groups: Vec<_> = std::iter::from_fn(|| take_overlapping(&mut rest)).collect();
+    // From the top down, so that the rows can go as the runs come.
+    for (span, dies) in groups.into_iter().rev() {
+        rows.truncate(rows.partition_point(|row| row.range.start < span.end));
+        if rows.len() < rows.capacity() / 8 * 7 {
+            rows.shrink_to_fit();
+        }
         let mut scopes = Scopes::default();
         dies.iter().try_for_each(|die| scopes.read(unit.entries_ref(), die.offset as usize, layout))?;
         let mut resolved = vec![None; scopes.scopes.len()];
