@@ -7,19 +7,8 @@ use std::path::Path;
 use crate::account::Account;
 use crate::account::stages::Stage;
 use crate::error::{Error, Result};
+use crate::format::Format;
 use crate::{cli, pipeline};
-
-/// One of LLVM's sample profile formats.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Format {
-    /// The extensible binary format, which holds every kind of profile.
-    Extbinary,
-    /// Text, for people to read.
-    Text,
-    /// The old binary format, for line-based, nested profiles only.
-    Binary,
-}
 
 /// A run of profgen, from traces to a profile on disk.
 ///

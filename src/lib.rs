@@ -47,4 +47,5 @@ mod trace;
 pub use account::stages::Stage;
 pub use cli::run_command;
 pub use error::Error;
-pub use job::{Format, Job, Outcome};
+pub use format::Format;
+pub use job::{Job, Outcome};

@@ -26,6 +26,11 @@ pub fn thousands(count: u64) -> HumanCount {
     HumanCount(count)
 }
 
+/// A count with its noun.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
@@ -67,9 +72,9 @@ impl fmt::Display for ProfileAccount {
         if let Some(density) = self.density {
             write!(
                 f,
-                ": {} functions, {} contexts, density {density:.1}",
-                thousands(self.functions),
-                thousands(self.contexts)
+                ": {}, {}, density {density:.1}",
+                counted(self.functions, "function"),
+                counted(self.contexts, "context")
             )?;
         }
         writeln!(f)
@@ -78,7 +83,8 @@ impl fmt::Display for ProfileAccount {
 
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.profiles.iter().try_for_each(|profile| profile.fmt(f))?;
+        let gap = if self.profiles.len() > 1 { "\n" } else { "" };
+        self.profiles.iter().try_for_each(|profile| write!(f, "{profile}{gap}"))?;
         write!(f, "took     {:.2} s", self.seconds)?;
         self.peak_rss_bytes.iter().try_for_each(|&peak| write!(f, ", peak RSS {}", HumanBytes(peak)))?;
         writeln!(f)

@@ -8,7 +8,7 @@ pub mod stages;
 pub mod warning;
 pub mod written;
 
-pub use display::{Printable, percent, thousands};
+pub use display::{Printable, counted, percent, thousands};
 use serde::Serialize;
 use stages::Stage;
 use warning::Warning;

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::warning::Warning;
-use super::{Printable, ProfileAccount, percent, thousands};
+use super::{Printable, ProfileAccount, counted, percent, thousands};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -32,8 +32,8 @@ impl ProfileAccount {
         let paths = || missing.iter().map(|path| Printable(path.as_os_str().as_encoded_bytes()));
         if let Some(first) = paths().next() {
             let message = format!(
-                "{} .dwo files are missing or of another build, so their functions have no profile; the first: {first}",
-                missing.len()
+                "{} missing or of another build, so some functions have no profile; the first: {first}",
+                counted(missing.len() as u64, ".dwo file")
             );
             let fix = "put them back, or pack them with llvm-dwp and pass --dwp";
             self.warnings.push(Warning::new("missing-dwo", message, fix).with_details(paths()));
@@ -42,8 +42,9 @@ impl ProfileAccount {
         let undecodable = binary.code.undecodable();
         if let Some(&first) = undecodable.first() {
             let message = format!(
-                "the sampled code has {} runs of bytes that are no known instruction, the first at {}; counts near them may be wrong",
-                undecodable.len(),
+                "the sampled code has {} of bytes that are no known instruction, the first at {}; \
+                 counts near them may be wrong",
+                counted(undecodable.len() as u64, "run"),
                 address(first)
             );
             let warning = Warning::new(

@@ -16,6 +16,8 @@ pub struct Statistics {
     /// Samples whose frames were taken for file offsets on a guess.
     pub guessed_offsets: u64,
     pub truncated_stacks: u64,
+    /// Stacks that end without ever leaving the binary, and not at perf's limit.
+    pub rootless_stacks: u64,
     pub bad_returns: Examples<CodeAddress>,
     /// Branch entries that leave from a branch instruction; and those that do not, or that split an instruction.
     pub fitting: u64,
@@ -35,6 +37,7 @@ impl Statistics {
         add(&mut self.in_prologue, other.in_prologue);
         add(&mut self.guessed_offsets, other.guessed_offsets);
         add(&mut self.truncated_stacks, other.truncated_stacks);
+        add(&mut self.rootless_stacks, other.rootless_stacks);
         self.bad_returns.merge(other.bad_returns);
         self.fitting += other.fitting;
         self.misfits.merge(other.misfits);

@@ -17,6 +17,9 @@ const EXTERNAL: CodeAddress = CodeAddress::EXTERNAL;
 /// Stands for the call before a return address that follows none, as after a retpoline or a context switch.
 const NO_CALL: CodeAddress = CodeAddress::LIMIT;
 
+/// The default of `kernel.perf_event_max_stack`.
+const PERF_MAX_STACK: usize = 127;
+
 const PUSH_CACHE_BITS: u32 = 14;
 const LEAF_CACHE_BITS: u32 = 12;
 
@@ -134,10 +137,11 @@ impl<'a> Unwinder<'a> {
     /// Leaves the sample's callers in `self.callers`, outermost first.
     fn read_stack(&mut self, sample: &Sample, addresses: Addresses, leaf: CodeAddress) {
         self.callers.clear();
-        let mut was_truncated = false;
+        let (mut was_truncated, mut is_rooted) = (false, leaf.is_external() || sample.frames.len() >= PERF_MAX_STACK);
         for (index, &frame) in sample.frames.iter().enumerate().skip(1).rev() {
             let frame = addresses.frame(sample, index, frame);
             if frame.is_external() {
+                is_rooted = true;
                 if self.callers.last().is_none_or(|outer| !outer.call.is_external()) {
                     self.callers.push(Caller { call: EXTERNAL, stack: StackId::EMPTY });
                 }
@@ -155,6 +159,7 @@ impl<'a> Unwinder<'a> {
         }
         self.callers.pop_if(|inner| leaf.is_external() && inner.call.is_external());
         add(&mut self.statistics.truncated_stacks, if was_truncated { sample.count } else { 0 });
+        add(&mut self.statistics.rootless_stacks, if is_rooted { 0 } else { sample.count });
     }
 
     /// Only steps that fit the code enter the cache, so one that is found there needs no look at the code at all.

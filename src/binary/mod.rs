@@ -36,6 +36,8 @@ pub struct Binary {
     pub path: PathBuf,
     pub build_id: Option<BuildId>,
     pub is_position_independent: bool,
+    /// Whether it is a dynamically linked program.
+    pub has_interpreter: bool,
     pub is_kernel: bool,
     pub has_fs_discriminators: bool,
     pub layout: Layout,
@@ -101,6 +103,7 @@ impl Binary {
             path: elf.path.clone(),
             build_id: elf.build_id.clone(),
             is_position_independent: elf.is_position_independent,
+            has_interpreter: elf.has(".interp"),
             is_kernel: options.kernel || layout.is_kernel(),
             has_fs_discriminators,
             layout,

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::builder::{BoolishValueParser, ValueParser};
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
@@ -63,7 +63,11 @@ pub enum Subcommand {
         shell: clap_complete::Shell,
     },
     /// Print the man page
-    Man,
+    Man {
+        /// Print that of a command instead
+        #[arg(value_parser = ["record", "inspect", "completions", "man"])]
+        command: Option<String>,
+    },
 }
 
 pub enum Invocation {
@@ -100,12 +104,13 @@ pub fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation, clap::
     let mut command = command();
     let mut words: Vec<OsString> = words.collect();
     if words.first().is_none_or(|first| command.find_subcommand(first).is_none()) {
-        words = words.into_iter().map(with_two_dashes).collect();
+        words = words.into_iter().map(with_two_dashes).filter(|word| !is_switched_off(word)).collect();
         if let Some(refusal) = refusal(&words) {
             return Err(clap::Error::raw(ErrorKind::UnknownArgument, refusal + "\n"));
         }
     }
-    let matches = command.try_get_matches_from_mut(["profgen".into()].into_iter().chain(words))?;
+    let matches =
+        command.try_get_matches_from_mut(["profgen".into()].into_iter().chain(words)).map_err(explain_stray_word)?;
     let Arguments { subcommand, mut options } = Arguments::from_arg_matches(&matches)?;
     let given = command.get_arguments().filter(|arg| {
         matches.try_contains_id(arg.get_id().as_str()).is_ok()
@@ -120,7 +125,8 @@ pub fn parse_job(words: &[OsString]) -> Result<Options> {
         Ok(Invocation::Generate(options)) => Ok(*options),
         Ok(Invocation::Other(_)) => Err(Error::new("a job cannot be a subcommand")),
         Err(error) => {
-            Err(Error::new(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")))
+            let message = error.to_string();
+            Err(Error::new(message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").trim_end()))
         }
     }
 }
@@ -136,16 +142,42 @@ fn with_two_dashes(word: OsString) -> OsString {
     }
 }
 
+/// What a build script passes for a feature that it does not use.
+fn is_switched_off(word: &OsString) -> bool {
+    match word.to_str().and_then(|word| word.strip_prefix("--")?.split_once('=')) {
+        Some(("debug-binary" | "dwp" | "data-access-perftrace", "")) => true,
+        Some((name, value)) => LISTING_FLAGS.contains(&name) && ["0", "false"].contains(&&*value.to_lowercase()),
+        None => false,
+    }
+}
+
+/// clap takes a file that follows no flag for a subcommand.
+fn explain_stray_word(error: clap::Error) -> clap::Error {
+    match error.get(ContextKind::InvalidSubcommand) {
+        Some(word) if error.get(ContextKind::SuggestedSubcommand).is_none() => {
+            let fix = "put --binary before each binary and --perf before the traces; a command comes first";
+            clap::Error::raw(error.kind(), format!("unexpected argument '{word}'\n  fix: {fix}\n"))
+        }
+        _ => error,
+    }
+}
+
 /// The message for a flag of llvm-profgen that profgen does not have.
 fn refusal(words: &[OsString]) -> Option<String> {
     words.iter().enumerate().find_map(|(index, word)| {
         let flag = word.to_str()?.strip_prefix("--")?;
-        let (name, value) = flag.split_once('=').unwrap_or((flag, words.get(index + 1).and_then(|next| next.to_str()).unwrap_or("")));
-        if LISTING_FLAGS.contains(&name) {
-            Some(format!("--{name} is not supported: profgen prints no disassembly\n  fix: use `llvm-objdump -d -l`, or llvm-profgen for its own listing"))
-        } else {
-            let message = "--format=gcc is not supported, and llvm-profgen cannot write it either\n  fix: use AutoFDO's create_gcov for GCC, or --format=extbinary for clang";
-            (name == "format" && value == "gcc").then(|| message.to_owned())
-        }
+        let next = words.get(index + 1).and_then(|next| next.to_str()).unwrap_or("");
+        let (problem, fix) = match flag.split_once('=').unwrap_or((flag, next)) {
+            ("format", "gcc") => (
+                "--format=gcc is not supported, and llvm-profgen cannot write it either".to_owned(),
+                "use AutoFDO's create_gcov for GCC, or --format=extbinary for clang",
+            ),
+            (name, _) if LISTING_FLAGS.contains(&name) => (
+                format!("--{name} is not supported: profgen prints no disassembly"),
+                "use `llvm-objdump -d -l`, or llvm-profgen for its own listing",
+            ),
+            _ => return None,
+        };
+        Some(format!("{problem}\n  fix: {fix}"))
     })
 }

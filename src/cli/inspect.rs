@@ -55,6 +55,8 @@ struct Trace {
     samples: u64,
     damaged_samples: u64,
     lost_records: u64,
+    /// Lines or records that are neither samples nor events.
+    unrecognized: u64,
     /// Where and why it ends early.
     cut: Option<String>,
 }
@@ -154,6 +156,7 @@ impl Contents {
                 samples,
                 damaged_samples,
                 lost_records: recording.lost,
+                unrecognized: census.unrecognized.count,
                 cut: recording.cut,
             });
         }
@@ -167,7 +170,11 @@ impl Contents {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         for trace in &self.traces {
             write!(out, "{}: {}, {} samples", Printable(&trace.path), trace.format, thousands(trace.samples))?;
-            for (count, what) in [(trace.damaged_samples, "more damaged"), (trace.lost_records, "records lost")] {
+            for (count, what) in [
+                (trace.damaged_samples, "more damaged"),
+                (trace.lost_records, "records lost"),
+                (trace.unrecognized, "lines or records not recognized"),
+            ] {
                 if count != 0 {
                     write!(out, ", {} {what}", thousands(count))?;
                 }

@@ -78,7 +78,12 @@ fn run_subcommand(subcommand: Subcommand) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut arguments::command(), "profgen", &mut script);
             out.write_all(&script)?;
         }
-        Subcommand::Man => clap_mangen::Man::new(arguments::command()).render(&mut out)?,
+        Subcommand::Man { command } => {
+            let mut root = arguments::command();
+            root.build();
+            let page = command.and_then(|name| root.find_subcommand(name).cloned()).unwrap_or(root);
+            clap_mangen::Man::new(page).render(&mut out)?;
+        }
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)

@@ -149,6 +149,8 @@ pub struct Session<'a> {
     package: OnceCell<Option<DwarfPackage<Paged>>>,
 }
 
+type SharedUnit = Rc<Unit<Paged>>;
+
 /// A unit of the main file while it is being visited.
 pub struct OpenUnit<'a> {
     session: &'a Session<'a>,
@@ -156,7 +158,7 @@ pub struct OpenUnit<'a> {
     pub skeleton: Rc<Unit<Paged>>,
     split: Option<SplitUnit>,
     pub missing_dwo: Option<PathBuf>,
-    others: RefCell<HashMap<(Place, usize), Rc<Unit<Paged>>>>,
+    others: RefCell<HashMap<(Place, usize), SharedUnit>>,
 }
 
 struct SplitUnit {

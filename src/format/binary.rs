@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::listing::Listing;
 use super::sections::*;
-use crate::job::Format;
+use crate::format::Format;
 use crate::options::Options;
 use crate::profile::Shape;
 use crate::profile::location::Location;

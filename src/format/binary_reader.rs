@@ -7,7 +7,7 @@ use gimli::{EndianSlice, LittleEndian, Reader as _};
 
 use super::sections::*;
 use crate::error::{Error, Result};
-use crate::job::Format;
+use crate::format::Format;
 use crate::limits;
 use crate::profile::location::Location;
 use crate::profile::names::{Guid, NameId, Names};

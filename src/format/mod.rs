@@ -14,11 +14,22 @@ use std::io::{Read, Seek, Write};
 use std::path::Path;
 
 use crate::error::{Error, InFile, Result};
-use crate::job::Format;
 use crate::limits;
 use crate::options::Options;
 use crate::profile::{Profile, Shape};
 use crate::trace::input::{display_path, open_buffered};
+
+/// One of LLVM's sample profile formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Format {
+    /// The extensible binary format, which holds every kind of profile.
+    Extbinary,
+    /// Text, for people to read.
+    Text,
+    /// The old binary format, for line-based, nested profiles only.
+    Binary,
+}
 
 /// `symbol_list` is the section of that name, for the formats that have one.
 pub fn write(profile: &Profile, symbol_list: &[u8], options: &Options, out: &mut (impl Write + Seek)) -> Result<()> {

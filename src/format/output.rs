@@ -28,7 +28,7 @@ impl Output {
     pub fn create(path: &Path) -> Result<Self> {
         // A link stays a link.
         let resolved = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let target = if path != STDOUT && resolved.is_dir() {
+        let target = if path != STDOUT && resolved.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(Error::new("this is a directory").in_file(path).fix("name a file, or use --output-dir"));
         } else if path == STDOUT
             || path.starts_with("/dev") && !path.starts_with("/dev/shm")

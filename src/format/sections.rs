@@ -1,6 +1,6 @@
 //! The constants of the two binary formats.
 
-use crate::job::Format;
+use crate::format::Format;
 
 /// "SPROF42", followed by a byte for the format.
 const MAGIC: u64 = 0x5350_524f_4634_3200;

@@ -64,7 +64,7 @@ impl Base {
 
 pub enum Unsymbolized {
     Flat { base: Base, ranges: Vec<PairCount>, branches: Vec<PairCount> },
-    Contexts { base: Base, has_locations: bool, tree: Box<Tree>, tallies: Tallies<Item<CodeAddress>> },
+    Contexts { base: Base, has_locations: bool, tree: Box<Tree>, tallies: Box<Tallies<Item<CodeAddress>>> },
 }
 
 impl Unsymbolized {

@@ -97,7 +97,7 @@ pub fn unsymbolized(
         let contexts = Contexts::new(Tree::new(names), ContextLimits::NONE);
         tally::tally(counts, &Addresses, AddressContexts::new(base, limits), contexts)?
     };
-    Ok(Unsymbolized::Contexts { base, has_locations, tree: Box::new(tree), tallies })
+    Ok(Unsymbolized::Contexts { base, has_locations, tree: Box::new(tree), tallies: Box::new(tallies) })
 }
 
 fn in_contexts<F: Finisher>(

@@ -1,6 +1,8 @@
 //! Every option, in groups that follow the stages. One definition gives parsing, help, the man page and completions.
 
 mod check;
+mod idle;
+mod outputs;
 mod tuning;
 
 use std::path::PathBuf;
@@ -8,7 +10,7 @@ use std::path::PathBuf;
 use clap::{Args, value_parser};
 pub use tuning::{GenerateOptions, PreinlineOptions, RefineOptions};
 
-use crate::job::Format;
+use crate::format::Format;
 use crate::limits;
 
 #[derive(Args, Clone)]
@@ -55,7 +57,8 @@ pub struct InputOptions {
     pub unsymbolized_profile: Vec<PathBuf>,
 
     /// An existing profile (text, binary or extbinary), to be post-processed only
-    #[arg(long, value_name = "FILE", hide_short_help = true, conflicts_with_all = ["perf", "unsymbolized_profile", "skip_symbolization"])]
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
+    #[arg(conflicts_with_all = ["perf", "unsymbolized_profile", "skip_symbolization"])]
     pub llvm_sample_profile: Option<PathBuf>,
 
     /// `perf report -D` of a memory-access recording, for vtable counts in a flat line-based profile

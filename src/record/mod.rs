@@ -109,6 +109,9 @@ pub(crate) fn record(options: RecordOptions) -> Result<ExitCode, RecordError> {
     let period = Duration::from_secs(1) / frequency;
     let output_error = |cause| RecordError::Output { path: output.clone(), cause };
 
+    if output.canonicalize().is_ok_and(|output| program::files_of(&command).any(|file| file == output)) {
+        return Err(output_error(io::Error::other("the command uses that file")));
+    }
     program::check_permission()?;
     let tasks = Tasks::new(frequency).ok_or(RecordError::NoProcFilesystem)?;
     let processor = Processor::new().map_err(RecordError::Lookahead)?;

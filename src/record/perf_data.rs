@@ -109,6 +109,8 @@ impl<W: Write + Seek> PerfDataWriter<W> {
 
     /// Writes the build IDs and the header.
     pub fn finish(mut self) -> io::Result<W> {
+        // Also for a recording without records: readers take an empty data section for that of a killed recorder.
+        self.end_round()?;
         let data_end = self.out.stream_position()?;
         let build_ids: Vec<u8> = self.build_ids.iter().flat_map(|(path, id)| build_id_entry(path, id)).collect();
         let (start, size) = (data_end + 2 * SECTION_BYTES, build_ids.len() as u64);
@@ -143,9 +145,13 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         self.out.write_all(&fields.into_record(kind, misc))?;
         self.records += 1;
         if self.records.is_multiple_of(RECORDS_PER_ROUND) {
-            self.out.write_all(&Fields::default().into_record(PERF_RECORD_FINISHED_ROUND, 0))?;
+            self.end_round()?;
         }
         Ok(())
+    }
+
+    fn end_round(&mut self) -> io::Result<()> {
+        self.out.write_all(&Fields::default().into_record(PERF_RECORD_FINISHED_ROUND, 0))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::IoSliceMut;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -49,6 +50,13 @@ impl Program {
             let _ = kill(self.process, signal);
         }
     }
+}
+
+/// The files that a command's words name, with links resolved. The program may be found through `PATH`.
+pub(super) fn files_of(command: &[OsString]) -> impl Iterator<Item = PathBuf> {
+    let folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let programs = folders.into_iter().map(|folder| folder.join(&command[0]));
+    command.iter().map(PathBuf::from).chain(programs).filter_map(|path| path.canonicalize().ok())
 }
 
 /// Ends the recorder as the program ended. A shell needs that to tell that Ctrl-C should end its script.

@@ -26,7 +26,7 @@ pub(super) struct Recording {
 impl Recording {
     pub fn create(path: &Path, period: Duration) -> io::Result<Self> {
         // Renaming the new file into place would destroy a device or a pipe.
-        if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        if path == "-" || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
         let file = AtomicWriteFile::open(fs::canonicalize(path).as_deref().unwrap_or(path))?;

@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{mem, ptr};
 
@@ -129,8 +130,26 @@ pub(super) fn with_idle_child<T>(inspect: impl FnOnce(Pid) -> T) -> nix::Result<
     Ok(result)
 }
 
+/// Rust's runtime ignores `SIGPIPE` before `main`, and gives children its default, whatever the process inherited.
+static INHERITED_SIGPIPE_IS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_INHERITED_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills in the old one.
+        let handler = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action);
+            action.sa_sigaction
+        };
+        INHERITED_SIGPIPE_IS_IGNORED.store(handler == libc::SIG_IGN, Ordering::Relaxed);
+    }
+    note
+};
+
 /// Gives `SIGCHLD` its default disposition and blocks `signals`, so that [`wait_for_signal`] receives them. What
-/// `command` starts gets the earlier disposition and mask.
+/// `command` starts gets the inherited dispositions and mask.
 pub(super) fn take_over_signals(signals: &SigSet, command: &mut Command) -> nix::Result<()> {
     let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // SAFETY: this installs no handler.
@@ -140,6 +159,9 @@ pub(super) fn take_over_signals(signals: &SigSet, command: &mut Command) -> nix:
         command.pre_exec(move || {
             if ignored {
                 signal(Signal::SIGCHLD, SigHandler::SigIgn)?;
+            }
+            if INHERITED_SIGPIPE_IS_IGNORED.load(Ordering::Relaxed) {
+                signal(Signal::SIGPIPE, SigHandler::SigIgn)?;
             }
             Ok(mask.thread_set_mask()?)
         });

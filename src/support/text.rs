@@ -33,6 +33,14 @@ pub fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
     text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }
 
+pub fn is_utf16(text: &[u8]) -> bool {
+    matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}
+
+pub fn utf16_error() -> Error {
+    Error::new("the text is in UTF-16").fix("convert it: `iconv -f utf-16 -t utf-8`")
+}
+
 pub fn line_too_long() -> Error {
     Error::new(format_args!("a line is longer than the limit of {} MiB", limits::TEXT_RECORD_BYTES >> 20))
 }
@@ -49,6 +57,7 @@ pub fn for_each_line(mut reader: impl BufRead, mut visit: impl FnMut(&[u8]) -> R
         let outcome = match buffer.len() {
             len if len > limits::TEXT_RECORD_BYTES => Err(line_too_long()),
             _ if line.is_empty() => Ok(()),
+            _ if number == 1 && is_utf16(line) => Err(utf16_error()),
             _ => visit(line),
         };
         outcome.map_err(|error| error.at(format_args!("line {number}")))?;

@@ -253,13 +253,11 @@ impl<'a> Symbolizer<'a> {
             // Where DWARF and the symbols disagree, the probes have the name that the compiler will look for.
             if let Some(probes) =
                 self.symbols.probes.as_ref().filter(|_| functions.get(function).origin == Origin::Mismatched)
-            {
-                if let Some((id, _)) =
+                && let Some((id, _)) =
                     functions.ranges(function).filter(is_entry).find_map(|range| probes.within(range).next())
-                {
-                    let (paths, path) = (&self.symbols.paths, probes.path_of(id));
-                    name = paths.callers(path).last().map_or(paths.name(path), |(outermost, _)| outermost);
-                }
+            {
+                let (paths, path) = (&self.symbols.paths, probes.path_of(id));
+                name = paths.callers(path).last().map_or(paths.name(path), |(outermost, _)| outermost);
             }
             let canonical = canonical_name(self.names.get(name)).to_vec();
             let name = self.names.intern(&canonical);

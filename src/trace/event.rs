@@ -26,6 +26,8 @@ pub enum TaskEvent {
     Exec(Task),
     /// The thread exists.
     Seen(Task),
+    /// The thread has ended.
+    Exit(Task),
 }
 
 #[derive(Debug, PartialEq, Eq)]

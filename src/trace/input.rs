@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::error::{Error, Result, temporary_file_error};
+use crate::support::text::{is_utf16, utf16_error};
 
 pub type Stream = Box<dyn Read + Send>;
 
@@ -75,7 +76,7 @@ fn open_stream(path: &Path) -> Result<(Stream, Option<(File, u64)>)> {
         let file = File::open(path).map_err(|error| Error::from(error).fix("check the path"))?;
         let metadata = file.metadata()?;
         if metadata.is_dir() {
-            return Err(Error::new("this is a directory, not a trace")
+            return Err(Error::new("this is a directory, not a file")
                 .fix("pass the files in it; for `perf record --threads`, pipe in the output of `perf script`"));
         }
         plain = metadata.is_file().then(|| file.try_clone()).transpose()?.map(|file| (file, metadata.len()));
@@ -107,11 +108,9 @@ fn recognize(head: &[u8]) -> Result<Format> {
         _ if head.starts_with(b"2ELIFREP") => refuse("the trace is from a big-endian machine", "record on x86-64"),
         [0x7f, b'E', b'L', b'F', ..] => refuse(
             "this is an ELF binary, not a trace",
-            "--binary takes the program and --perf the trace; are they swapped?",
+            "pass the recording, such as perf.data; are --binary and --perf swapped?",
         ),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-            refuse("the text is in UTF-16", "convert it: `iconv -f utf-16 -t utf-8`")
-        }
+        _ if is_utf16(head) => Err(utf16_error()),
         [b'P', b'K', 3, 4, ..] => refuse("this is a zip archive", "unpack it, and pass the trace inside"),
         _ => Ok(Format::Text),
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+use rpds::{HashTrieMapSync, QueueSync, RedBlackTreeMapSync};
 
 use super::event::{KERNEL_PID, Task, TaskEvent};
 use crate::address::RuntimeAddress;
@@ -134,8 +134,30 @@ fn at_or_below<V>(
 }
 
 #[derive(Clone)]
+struct Process {
+    space: Space,
+    /// Live threads besides the first, which need not be the last to end.
+    other_threads: u32,
+    has_first_thread: bool,
+}
+
+impl Process {
+    fn new(space: Space) -> Self {
+        Self { space, other_threads: 0, has_first_thread: true }
+    }
+
+    fn has_ended(&self) -> bool {
+        !self.has_first_thread && self.other_threads == 0
+    }
+}
+
+/// A process is forgotten when this many more have ended, as the kernel can still be sampled on its behalf.
+const ENDED_PROCESSES: usize = 1024;
+
+#[derive(Clone)]
 pub struct Spaces {
-    processes: HashTrieMapSync<u32, Space>,
+    processes: HashTrieMapSync<u32, Process>,
+    ended: QueueSync<u32>,
     /// The process of each thread but the first.
     threads: HashTrieMapSync<u32, u32>,
     /// All processes laid over each other, for samples that do not say which one they are from.
@@ -157,6 +179,7 @@ impl Spaces {
         }
         Self {
             processes: HashTrieMapSync::default(),
+            ended: QueueSync::default(),
             threads: HashTrieMapSync::default(),
             merged: keep_merged.then(|| blank.clone()),
             kernel,
@@ -174,7 +197,7 @@ impl Spaces {
     /// The spaces of a process and of the kernel.
     #[inline]
     pub fn of(&self, pid: Option<u32>) -> [&Space; 2] {
-        let own = pid.and_then(|pid| self.processes.get(&pid));
+        let own = pid.and_then(|pid| self.space_of(pid));
         [own.or(self.merged.as_ref()).unwrap_or(&self.blank), &self.kernel]
     }
 
@@ -186,8 +209,9 @@ impl Spaces {
             Change::Task(TaskEvent::Exec(task)) => self.start_process(task, Some(self.blank.clone())),
             Change::Task(TaskEvent::Fork { child, parent_pid }) if child.pid == parent_pid => self.note_thread(child),
             Change::Task(TaskEvent::Fork { child, parent_pid }) => {
-                self.start_process(child, self.processes.get(&parent_pid).cloned());
+                self.start_process(child, self.space_of(parent_pid).cloned());
             }
+            Change::Task(TaskEvent::Exit(task)) => self.end_thread(task),
         }
         false
     }
@@ -198,14 +222,15 @@ impl Spaces {
             self.kernel.map(change, &self.assumed, &|_| true);
             return false;
         }
-        self.note_thread(change.task);
         if !self.processes.contains_key(&pid) {
             // Without task events, a forked child that maps a library still has its parent's mappings.
             let inherited = self.merged.as_ref().filter(|_| change.load.is_none()).unwrap_or(&self.blank);
-            self.processes.insert_mut(pid, Space { files: Default::default(), loads: inherited.loads.clone() });
+            self.processes
+                .insert_mut(pid, Process::new(Space { files: Default::default(), loads: inherited.loads.clone() }));
         }
-        if let Some(space) = self.processes.get_mut(&pid) {
-            space.map(change, &self.assumed, &|_| true);
+        self.note_thread(change.task);
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.space.map(change, &self.assumed, &|_| true);
         }
         let is_own = |load: &Load| load.mapped_by.as_ref().is_none_or(|&(owner, _)| owner == pid);
         let merged = self.merged.as_mut().filter(|_| self.only_pid.is_none_or(|only| only == pid));
@@ -215,17 +240,41 @@ impl Spaces {
     fn start_process(&mut self, task: Task, space: Option<Space>) {
         self.note_thread(task);
         match space {
-            Some(space) => self.processes.insert_mut(task.pid, space),
+            Some(space) => self.processes.insert_mut(task.pid, Process::new(space)),
             None => _ = self.processes.remove_mut(&task.pid),
         }
     }
 
-    /// Only text can name a thread without its process.
+    #[inline]
+    fn space_of(&self, pid: u32) -> Option<&Space> {
+        self.processes.get(&pid).map(|process| &process.space)
+    }
+
     fn note_thread(&mut self, task: Task) {
         if task.tid == task.pid {
             self.threads.remove_mut(&task.tid);
-        } else if self.merged.is_some() {
+        } else if self.threads.get(&task.tid) != Some(&task.pid) {
             self.threads.insert_mut(task.tid, task.pid);
+            self.processes.get_mut(&task.pid).into_iter().for_each(|process| process.other_threads += 1);
+        }
+    }
+
+    fn end_thread(&mut self, task: Task) {
+        let was_known = self.threads.remove_mut(&task.tid);
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        process.has_first_thread &= task.tid != task.pid;
+        process.other_threads = process.other_threads.saturating_sub(was_known.into());
+        if process.has_ended() {
+            self.ended.enqueue_mut(task.pid);
+        }
+        if self.ended.len() > ENDED_PROCESSES
+            && let Some(&oldest) = self.ended.peek()
+        {
+            self.ended.dequeue_mut();
+            // Its pid may be another's by now.
+            if self.processes.get(&oldest).is_some_and(Process::has_ended) {
+                self.processes.remove_mut(&oldest);
+            }
         }
     }
 }
@@ -242,5 +291,27 @@ impl History {
     pub fn at(&self, moment: u64) -> &Spaces {
         let index = self.earlier.partition_point(|&(until, _)| until <= moment);
         self.earlier.get(index).map_or(&self.last, |(_, spaces)| spaces)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_forgotten_only_long_after_its_last_thread() {
+        let mut spaces = Spaces::new(Vec::new(), false, None);
+        let mut apply = |event| spaces.apply(&Change::Task(event));
+        let first = |pid| Task { pid, tid: pid };
+        apply(TaskEvent::Exec(first(1)));
+        apply(TaskEvent::Fork { child: Task { pid: 1, tid: 2 }, parent_pid: 1 });
+        apply(TaskEvent::Exit(first(1)));
+        for pid in 10..5000 {
+            apply(TaskEvent::Exec(first(pid)));
+            apply(TaskEvent::Exit(first(pid)));
+        }
+        assert_eq!([2, 10, 4999].map(|id| spaces.process_of(id)), [Some(1), None, Some(4999)]);
+        assert!(spaces.processes.contains_key(&1));
+        assert_eq!(spaces.processes.size(), 1 + ENDED_PROCESSES);
     }
 }

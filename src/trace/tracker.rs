@@ -69,7 +69,7 @@ impl<'a, C: Claims> Tracker<'a, C> {
             // A closed pipe must not cost the profile.
             _ = writeln!(
                 std::io::stdout(),
-                "Mmap: Binary {} loaded at {:#x} ",
+                "Mmap: Binary {} loaded at {:#x}: ",
                 mapping.path.as_bstr(),
                 mapping.start.0
             );

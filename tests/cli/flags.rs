@@ -99,6 +99,23 @@ fn a_binary_and_one_kind_of_input_are_required() {
 }
 
 #[test]
+fn a_file_without_a_flag_is_explained() {
+    in_demo_folder("--binary demo perf.data").refused(&["perf.data", "--perf before"]);
+    in_demo_folder("demo perf.data").refused(&["demo", "--binary before"]);
+}
+
+#[test]
+fn features_that_are_switched_off_are_accepted() {
+    DEMO.job().flags("-dwp= -debug-binary= -show-disassembly-only=0").gives_same_profile();
+}
+
+#[test]
+fn messages_on_stdout_spoil_no_output() {
+    in_demo_folder("--binary demo --perf perf.data --show-density -o -").refused(&["stdout"]);
+    DEMO.job().flags("--show-density --stats-json -").is_refused(&["stdout"]);
+}
+
+#[test]
 fn short_help_fits_a_screen_and_long_help_has_the_rest() {
     let short = in_demo_folder("-h").succeeded();
     assert!(short.stdout_text().lines().count() <= 50, "{}", short.stdout_text());

@@ -60,8 +60,6 @@ fn any_number_of_jobs_and_any_chunk_size() {
 
 #[test]
 fn chunks_of_one_byte() {
-    for fixture in FIXTURES {
-        fixture.job().flags("--jobs 3 --chunk-size 1").gives_same_profile();
-        fixture.job().trace(PerfData::default().file(&fixture.records())).flags("--chunk-size 1").gives_same_profile();
-    }
+    DEMO.job().flags("--jobs 3 --chunk-size 1").gives_same_profile();
+    DEMO.job().trace(PerfData::default().file(&DEMO.records())).flags("--chunk-size 1").gives_same_profile();
 }

@@ -41,3 +41,8 @@ fn the_man_page_names_every_flag() {
     assert!(page.contains(".TH profgen 1"), "{page}");
     assert_names_every_flag(&page.replace(r"\-", "-"));
 }
+
+#[test]
+fn a_command_has_a_man_page_of_its_own() {
+    assert!(printed_by("man record").contains(r"max\-samples"));
+}

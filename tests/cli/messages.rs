@@ -65,6 +65,18 @@ fn call_stacks_without_frame_pointers() {
     PROBES.job().script(&recording.records()).warns(&["frame pointer|frame-pointer"]);
 }
 
+/// `profgen record` knows the newest calls without frame pointers, and nothing further out.
+#[test]
+fn call_stacks_that_never_reach_a_library() {
+    let recording = DEMO.recording();
+    let executable = recording.executable().clone();
+    let recording = recording.change_samples(|sample| {
+        let leaf = sample.frames[0];
+        sample.frames.retain(|&frame| frame == leaf || executable.contains(frame));
+    });
+    DEMO.job().script(&recording.records()).warns(&["frame pointers", "thread's start"]);
+}
+
 /// The advice to add a clang flag would mislead the user of another compiler.
 #[test]
 fn a_gcc_binary_gets_no_advice_about_clang_flags() {

@@ -56,8 +56,18 @@ fn an_empty_profile_is_written_only_on_request() {
 }
 
 #[test]
+fn no_output_replaces_another_or_an_input() {
+    let scratch = folder_with_earlier_output();
+    DEMO.profgen(scratch.path()).flags("-o new --report ./new").run().refused(&["two outputs"]);
+    let flags = format!("--unsymbolized-profile {OUTPUT} --report {OUTPUT}");
+    DEMO.profgen(scratch.path()).flags(&flags).run().refused(&["replace this input"]);
+    assert_only_earlier_output(&scratch);
+}
+
+#[test]
 fn a_missing_folder_is_named() {
     let scratch = Scratch::default();
+    DEMO.profgen(scratch.path()).flags("-o absent/").run().refused(&["directory"]);
     DEMO.profgen(scratch.path()).flags("-o absent/demo.prof").run().refused(&["absent"]);
 }
 

@@ -18,6 +18,14 @@ fn pid_picks_one_of_two_processes() {
     }
 }
 
+#[test]
+fn mappings_and_density_are_printed_alike() {
+    let (program, flags) = (Program::machine("$LINES"), format!("{RECORDED} --show-mmap-events --show-density"));
+    let (theirs, ours) = (program.llvm_profgen(&flags).outcome, program.profgen(&flags).outcome);
+    assert!(theirs.stdout_text().contains("Mmap: Binary"), "{theirs}");
+    assert_eq!(ours.stdout_text(), theirs.stdout_text());
+}
+
 /// The image is the recorded program, linked again with the same layout at the kernel's address. The trace moves there
 /// too, and on by a random slide as under KASLR.
 #[test]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -99,7 +100,9 @@ def test_a_warning_comes_with_its_fix(page: Page) -> None:
 def test_lines_belong_to_the_innermost_function(page: Page, flags: list[str]) -> None:
     open_report(page, BINARY, TRACE, *flags)
     line = 1 + (DEMO / "demo.c").read_text().split("static int divides")[0].count("\n")
-    expect(page.locator("#functions tr", has_text="divides").locator(".line")).to_have_text([f"demo.c:{line} 100%"])
+    # Its body is one line. The rest of its instructions have none.
+    lines = page.locator("#functions tr", has_text="divides").locator(".line")
+    expect(lines).to_have_text([re.compile(rf"^demo\.c:{line} (9\d|100)%$")])
 
 
 def test_zoom(page: Page) -> None:

@@ -31,6 +31,8 @@ fn bad_arguments_are_refused_before_the_program_runs() {
         ("./missing", "cannot run ./missing"),
         ("-o missing/perf.data echo ran", "cannot write missing/perf.data"),
         ("-o pipe echo ran", "not a regular file"),
+        ("-o - echo ran", "not a regular file"),
+        ("-o scenarios ./scenarios work 1", "the command uses that file"),
         ("--frequency 0 echo ran", "--frequency"),
         ("--max-samples 0 echo ran", "--max-samples"),
         ("--quiet", "<COMMAND>"),
@@ -55,6 +57,8 @@ fn an_empty_recording_is_valid_and_comes_with_advice() {
         let output = succeed(&mut sandbox.recorder("--frequency 1 true"));
         let empty = sandbox.trace().samples.is_empty();
         assert_eq!(text(&output.stderr).contains("no samples\n  fix: give the program more work"), empty);
+        let contents = succeed(&mut sandbox.command(&[PROFGEN, "inspect", "--json", "perf.data"]));
+        assert!(text(&contents.stdout).contains(r#""cut": null"#), "{}", text(&contents.stdout));
         empty
     });
     assert!(empty);

@@ -33,6 +33,17 @@ fn death_by_a_signal_passes_through() {
 }
 
 #[test]
+fn sigpipe_keeps_its_inherited_disposition() {
+    let sandbox = Sandbox::new();
+    for trap in ["trap '' PIPE", "trap - PIPE"] {
+        let script = format!("{trap}; exec \"$@\" grep SigIgn /proc/self/status");
+        let [plain, recorded] = [&[][..], &[PROFGEN, "record"]]
+            .map(|recorder| succeed(sandbox.command(&["sh", "-c", &script, "sh"]).args(recorder)).stdout);
+        assert_eq!(text(&recorded), text(&plain));
+    }
+}
+
+#[test]
 fn signal_state_and_descriptors_are_inherited_unchanged() {
     let sandbox = Sandbox::new();
     for inspect in [&["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"][..], &["ls", "/proc/self/fd"]] {

@@ -40,8 +40,11 @@ impl Reading {
         if self.with_branches == 0 {
             let stacks = if filtered.count != 0 { " and without `--call-graph lbr`" } else { "" };
             let printing = if self.is_text { format!(", and print with {PRINT_COMMAND}") } else { String::new() };
-            let fix =
+            let mut fix =
                 format!("record with `perf record -b`{stacks}{printing}; without LBR hardware, use `profgen record`");
+            if unrecognized.count != 0 && self.mapping_events == 0 {
+                fix += "; a shard goes to --unsymbolized-profile, and a profile to --llvm-sample-profile";
+            }
             let problem = format!("none of the {} samples has branch records", thousands(self.samples));
             return Some(Error::new(problem).fix(fix));
         }

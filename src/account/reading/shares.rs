@@ -70,15 +70,17 @@ fn impossible_runs(statistics: &Statistics, binary: &Binary) -> Option<Warning> 
 }
 
 fn no_frame_pointers(statistics: &Statistics, used: u64, binary: &Binary) -> Option<Warning> {
-    let &Statistics { open_calls, open_calls_missing, truncated_stacks, .. } = statistics;
-    let lacks_calls = open_calls >= 20 && open_calls_missing > open_calls / 2;
-    (lacks_calls || truncated_stacks > used / 5).then(|| {
-        let message = format!(
-            "the call stacks are incomplete, as they are without frame pointers: they lack {} of the calls that the \
-             branches show, and {} end at a bad return address",
-            percent(open_calls_missing, open_calls),
-            percent(truncated_stacks, used)
-        );
+    let &Statistics { open_calls, open_calls_missing, truncated_stacks, rootless_stacks, .. } = statistics;
+    let signs = [
+        (open_calls_missing, open_calls, 2, "of the calls that the branches show are not in them"),
+        (truncated_stacks, used, 5, "end at a bad return address"),
+        // Every thread of a dynamically linked program starts in a library.
+        (if binary.has_interpreter { rootless_stacks } else { 0 }, used, 2, "stop short of the thread's start"),
+    ];
+    let is_clear = |&(count, all, divisor, _): &(u64, u64, u64, &str)| all >= 20 && count > all / divisor;
+    signs.into_iter().find(is_clear).map(|(count, all, _, sign)| {
+        let share = percent(count, all);
+        let message = format!("the call stacks are incomplete, as they are without frame pointers: {share} {sign}");
         let fix = "build with -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer \
                    (rustc: -C force-frame-pointers=yes), or pass --ignore-stack-samples";
         Warning::new("no-frame-pointers", message, fix)

@@ -8,6 +8,7 @@ use crate::trace::event::{Event, Mapping, Task, TaskEvent};
 pub const PERF_RECORD_MMAP: u32 = 1;
 pub const PERF_RECORD_LOST: u32 = 2;
 pub const PERF_RECORD_COMM: u32 = 3;
+pub const PERF_RECORD_EXIT: u32 = 4;
 pub const PERF_RECORD_FORK: u32 = 7;
 pub const PERF_RECORD_SAMPLE: u32 = 9;
 pub const PERF_RECORD_MMAP2: u32 = 10;
@@ -55,14 +56,16 @@ impl<'a> Record<'a> {
     }
 }
 
-/// A mapping, name or fork record.
+/// A mapping, name, fork or exit record.
 pub fn event<'a>(record: &Record<'a>) -> Option<Event<'a>> {
     let mut fields = Fields(record.body);
     let is_flagged = record.misc & MISC_DATA_OR_EXEC != 0;
-    if record.kind == PERF_RECORD_FORK {
+    if matches!(record.kind, PERF_RECORD_FORK | PERF_RECORD_EXIT) {
         let (pid, parent_pid, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
         let child = Task { pid, tid };
-        return Some(Event::Task(if is_flagged {
+        return Some(Event::Task(if record.kind == PERF_RECORD_EXIT {
+            TaskEvent::Exit(child)
+        } else if is_flagged {
             TaskEvent::Seen(child)
         } else {
             TaskEvent::Fork { child, parent_pid }

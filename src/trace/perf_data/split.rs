@@ -123,7 +123,7 @@ impl<'a, C: Claims> RecordSplitter<'a, C> {
     fn other_record(&mut self, record: &Record, place: u64, is_inflated: bool) -> Result<Option<u64>> {
         let mut fields = Fields(record.body);
         match record.kind {
-            PERF_RECORD_MMAP | PERF_RECORD_MMAP2 | PERF_RECORD_COMM | PERF_RECORD_FORK => {
+            PERF_RECORD_MMAP | PERF_RECORD_MMAP2 | PERF_RECORD_COMM | PERF_RECORD_FORK | PERF_RECORD_EXIT => {
                 self.sequence += 1;
                 let time = self.events.record_time(record.body).unwrap_or(self.sequence);
                 match records::event(record) {

@@ -22,7 +22,9 @@ pub fn parse(line: &[u8]) -> Result<Option<Event<'_>>, Malformed> {
     let event = if let Some(rest) = line.strip_prefix(b"MMAP2 ").or_else(|| line.strip_prefix(b"MMAP ")) {
         mapping(rest).map(Event::Map)
     } else if let Some(rest) = line.strip_prefix(b"FORK(") {
-        fork(rest).map(Event::Task)
+        tasks(rest).map(|(child, parent)| Event::Task(TaskEvent::Fork { child, parent_pid: parent.pid }))
+    } else if let Some(rest) = line.strip_prefix(b"EXIT(") {
+        tasks(rest).map(|(task, _)| Event::Task(TaskEvent::Exit(task)))
     } else if let Some(rest) = line.strip_prefix(b"COMM") {
         let task = rest.rsplit_once_str(":").and_then(|(_, ids)| task(ids, "/"));
         task.map(if rest.starts_with(b" exec:") { TaskEvent::Exec } else { TaskEvent::Seen }).map(Event::Task)
@@ -60,9 +62,9 @@ fn mapping(text: &[u8]) -> Option<Mapping<'_>> {
 }
 
 /// `PID:TID):(PARENT_PID:PARENT_TID)`
-fn fork(text: &[u8]) -> Option<TaskEvent> {
+fn tasks(text: &[u8]) -> Option<(Task, Task)> {
     let (child, parent) = text.strip_suffix(b")")?.split_once_str("):(")?;
-    Some(TaskEvent::Fork { child: task(child, ":")?, parent_pid: task(parent, ":")?.pid })
+    Some((task(child, ":")?, task(parent, ":")?))
 }
 
 #[cfg(test)]
