@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::fixture::{FIXTURES, Job};
+use crate::fixture::{DEMO, FIXTURES, Job};
 use crate::support::perf_data::PerfData;
 use crate::support::recording::Recording;
 use crate::support::script::Script;
