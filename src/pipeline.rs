@@ -100,7 +100,7 @@ struct Run<'a, 'b> {
 }
 
 impl Run<'_, '_> {
-    fn write_from_counts(&mut self, binary: Binary, counts: Counts) -> Result<()> {
+    fn write_from_counts(&mut self, mut binary: Binary, counts: Counts) -> Result<()> {
         let options = self.options;
         let Symbolized { names, symbols, sizes } =
             self.stages.run("symbolize", || symbolize(&binary, &counts, options))?;
@@ -113,8 +113,9 @@ impl Run<'_, '_> {
         }
         let symbol_list = symbolize::symbol_list(&binary, options)?;
         let lines = self.for_report(|| HotLines::of(&binary, &symbols.survey));
-        let profile =
-            self.stages.run("generate", || generate::generate(binary, counts, names, symbols, &options.generate))?;
+        let debug_files = binary.debug_info.take_files();
+        let generate = || generate::generate(binary, counts, names, symbols, &options.generate);
+        let profile = self.stages.run("generate", || rayon::join(generate, || drop(debug_files)).0)?;
         self.digest(&profile, lines);
         self.refine_and_write(profile, sizes, &symbol_list)
     }

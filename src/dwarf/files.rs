@@ -53,6 +53,7 @@ impl From<gimli::Error> for Error {
 }
 
 /// The DWARF sections of one file.
+#[derive(Default)]
 struct Sections {
     sections: Vec<(SectionId, Section)>,
     /// The offsets of the units that have been seen so far, and of the one after them.
@@ -102,6 +103,7 @@ impl Sections {
     }
 }
 
+#[derive(Default)]
 pub struct Files {
     path: PathBuf,
     main: Sections,

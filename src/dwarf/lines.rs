@@ -1,14 +1,12 @@
 //! The rows of a unit's line table that cover the wanted addresses.
 
-use gimli::{DebugLine, DebugLineOffset, IncompleteLineProgram, LittleEndian, Reader, Unit};
+use gimli::{LineProgramHeader, Unit};
 
+use super::line_program::{Registers, for_each_row};
 use crate::address::{CodeAddress, CodeRange, ElfAddress, intersection, overlaps};
 use crate::binary::layout::Layout;
 use crate::binary::paged::Paged;
 use crate::error::Result;
-
-/// A program of up to this many bytes is mapped whole, because gimli is much faster on a slice than on pages.
-const MAPPED_PROGRAM: usize = 768 << 10;
 
 #[derive(Clone)]
 pub struct Row {
@@ -26,54 +24,65 @@ struct Sequence {
 /// Disjoint rows in address order.
 pub fn rows(unit: &Unit<Paged>, wanted: &[CodeRange], layout: &Layout) -> Result<Vec<Row>> {
     let Some(program) = &unit.line_program else { return Ok(Vec::new()) };
-    let (start, instructions) = (program.header().offset().0, program.header().raw_program_buf());
-    match instructions.remaining().filter(|(_, span)| span.end - start <= MAPPED_PROGRAM) {
-        Some((section, span)) => {
-            let mut scanner = section.scanner_to(span.end);
-            let mapped = DebugLine::new(scanner.ahead(start, span.end - start)?, LittleEndian);
-            run(mapped.program(DebugLineOffset(0), unit.header.address_size(), None, None)?, wanted, layout)
+    let header = program.header();
+    let mut keeper = Keeper { header, wanted, layout, rows: Vec::new(), first_row: 0, near: NOT_YET_KNOWN };
+    let (mut sequences, mut previous, mut unwanted_until) = (Vec::new(), None, ElfAddress(0));
+    for_each_row(header, |&row, is_end| {
+        if let Some(previous) = previous.replace(row).filter(|_| row.address > unwanted_until) {
+            unwanted_until = keeper.offer(previous, row.address);
         }
-        None => run(program.clone(), wanted, layout),
-    }
+        if is_end {
+            sequences.push(keeper.end_sequence(row.address));
+            (previous, unwanted_until) = (None, ElfAddress(0));
+        }
+    })?;
+    let mut rows = keeper.rows;
+    rows.truncate(keeper.first_row);
+    settle(&mut rows, sequences);
+    Ok(rows)
 }
 
-fn run<R: Reader>(program: IncompleteLineProgram<R>, wanted: &[CodeRange], layout: &Layout) -> Result<Vec<Row>> {
-    let (mut kept, mut sequences) = (Vec::<Row>::new(), Vec::new());
-    let (mut first_kept, mut open) = (0, None::<(ElfAddress, u32, u32)>);
-    // The wanted range that the last row was in or before; most rows are answered by it alone.
-    let mut near = CodeAddress(0)..CodeAddress(0);
-    let mut rows = program.rows();
-    while let Some((header, row)) = rows.next_row()? {
-        let address = ElfAddress(row.address());
-        if let Some((start, line, discriminator)) = open {
-            let range = layout.clamp(start, address);
-            if range.start >= near.end {
-                let rest = range.start..CodeAddress::LIMIT;
-                near = overlaps(wanted, rest).next().unwrap_or(CodeAddress::LIMIT..CodeAddress::LIMIT);
-            }
-            if !range.is_empty() && near.start < range.end {
-                match kept[first_kept..].last_mut() {
-                    Some(last)
-                        if (last.range.end, last.line, last.discriminator) == (range.start, line, discriminator) =>
-                    {
-                        last.range.end = range.end;
-                    }
-                    _ => kept.push(Row { range, line, discriminator }),
+const NOT_YET_KNOWN: CodeRange = CodeAddress(0)..CodeAddress(0);
+
+/// Keeps the rows that overlap `wanted`.
+struct Keeper<'a> {
+    header: &'a LineProgramHeader<Paged>,
+    wanted: &'a [CodeRange],
+    layout: &'a Layout,
+    rows: Vec<Row>,
+    /// Where the current sequence starts in `rows`.
+    first_row: usize,
+    /// The wanted range that the last row was in or before.
+    near: CodeRange,
+}
+
+impl Keeper<'_> {
+    /// Returns the address up to which the sequence's next rows need not be offered.
+    #[inline(never)]
+    fn offer(&mut self, row: Registers, end: ElfAddress) -> ElfAddress {
+        let range = self.layout.clamp(row.address, end);
+        if range.start >= self.near.end {
+            let next = overlaps(self.wanted, range.start..CodeAddress::LIMIT).next();
+            self.near = next.unwrap_or(CodeAddress::LIMIT..CodeAddress::LIMIT);
+        }
+        if !range.is_empty() && self.near.start < range.end {
+            let has_file = self.header.file(row.file).is_some();
+            let (line, discriminator) = if has_file { (row.line, row.discriminator) } else { (0, 0) };
+            match self.rows[self.first_row..].last_mut() {
+                Some(last) if (last.range.end, last.line, last.discriminator) == (range.start, line, discriminator) => {
+                    last.range.end = range.end;
                 }
+                _ => self.rows.push(Row { range, line, discriminator }),
             }
         }
-        if row.end_sequence() {
-            sequences.push(Sequence { end: layout.clamp(address, address).end, rows: first_kept..kept.len() });
-            (first_kept, open, near) = (kept.len(), None, CodeAddress(0)..CodeAddress(0));
-        } else if row.file(header).is_some() {
-            open = Some((address, row.line().map_or(0, |line| line.get() as u32), row.discriminator() as u32));
-        } else {
-            open = Some((address, 0, 0));
-        }
+        ElfAddress(self.layout.base.0.saturating_add(self.near.start.0.into()))
     }
-    kept.truncate(first_kept);
-    settle(&mut kept, sequences);
-    Ok(kept)
+
+    fn end_sequence(&mut self, end: ElfAddress) -> Sequence {
+        let rows = std::mem::replace(&mut self.first_row, self.rows.len())..self.rows.len();
+        self.near = NOT_YET_KNOWN;
+        Sequence { end: self.layout.clamp(end, end).end, rows }
+    }
 }
 
 /// Sequences of merged or discarded code overlap others. An address belongs to the first one that ends above it.

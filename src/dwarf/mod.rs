@@ -7,6 +7,7 @@ mod coverage;
 pub mod discriminator;
 mod files;
 mod inlines;
+mod line_program;
 mod lines;
 pub mod locate;
 mod origin;
@@ -84,6 +85,11 @@ impl DebugInfo {
         skimmed.sort_by_key(|(_, unit)| unit.is_split);
         let subprograms = skimmed.into_iter().flat_map(|(_, unit)| unit.subprograms).collect();
         Ok(Self { files, layout: layout.clone(), units, coverage, subprograms, missing_dwo_files })
+    }
+
+    /// Gives up the open files, after which nothing can be read. Closing one with inflated sections takes a while.
+    pub fn take_files(&mut self) -> impl Send + use<> {
+        std::mem::take(&mut self.files)
     }
 
     pub fn subprograms(&self) -> &[Subprogram] {

@@ -7,7 +7,7 @@
 //! ```text
 //! stop                                                  end of the stretch
 //!  |-- random --[32 branches]--------[32 branches]--------[32 br|anches]
-//!               |<------- 128 ------>|
+//!               |<------- 96 ------->|
 //! ```
 
 use super::call_stack::{Callers, OpenCalls};
@@ -17,8 +17,8 @@ use super::lookahead::{Branch, Lookahead};
 const BRANCHES_PER_SAMPLE: usize = 32;
 /// A sample must start within this many instructions of the stop. Longer stretches cost more and gain little.
 const STRETCH_INSTRUCTIONS: u32 = 1024;
-/// Ordinary code takes a branch every eight instructions or so, and thus gives about one sample per stop.
-const BRANCH_PERIOD: usize = 128;
+/// Ordinary code takes a branch every eight instructions or so, and thus gives one or two samples per stop.
+const BRANCH_PERIOD: usize = 96;
 /// Bounds the length of a stop in code that hardly branches.
 const MAX_INSTRUCTIONS: u32 = 16 * STRETCH_INSTRUCTIONS;
 /// How far the copy runs on after its last sample, if it needs a call or a return to know the callers.
