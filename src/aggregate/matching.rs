@@ -108,7 +108,8 @@ impl<'a> Matcher<'a> {
             std::mem::replace(&mut candidates[chosen], Candidate::new(index, None));
         if statistics.misfit_share() > MISFIT_LIMIT {
             return Err(Error::new(format_args!(
-                "the trace does not fit {}: {:.0}% of its branches there do not start or end at instructions that could be theirs",
+                "the trace does not fit {}: {:.0}% of its branches there do not start or end at instructions that \
+                 could be theirs",
                 binary.path.display(),
                 100.0 * statistics.misfit_share()
             ))

@@ -53,7 +53,7 @@ fn measure(instruction: &Instruction) -> Option<(usize, Class)> {
     Some((instruction.len(), class))
 }
 
-/// Instructions that iced does not know, such as those of APX and AVX10, still have lengths that follow from their encoding.
+/// The length of an instruction that iced does not know, as of APX or AVX10, still follows from its encoding.
 fn measure_newer(bytes: &[u8]) -> Option<(usize, Class)> {
     let bytes = &bytes[..bytes.len().min(MAX_INSTRUCTION_LEN)];
     let is_prefix = |byte: &&u8| matches!(**byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | LOCK | 0xf2 | 0xf3);

@@ -1,7 +1,9 @@
-//! `addr2line` as a second opinion on inline stacks.
+//! Second opinions: `addr2line` on inline stacks, and gimli's interpreter on line tables.
 
 use std::path::Path;
 
+use super::files::Session;
+use super::line_program::for_each_row;
 use super::locate::Locator;
 use super::{Detail, Run};
 use crate::address::{CodeAddress, CodeRange, coalesce};
@@ -84,4 +86,29 @@ fn inline_stacks_agree_with_addr2line() {
         }
         assert!(deepest > 1, "{name} should have inlined code");
     }
+}
+
+#[test]
+fn line_rows_agree_with_gimli() {
+    let mut discriminated = 0;
+    for name in BINARIES {
+        let info = open(name).debug_info;
+        for &offset in &info.units {
+            let program = Session::new(&info.files).visit(offset, |unit| Ok(unit.skeleton.line_program.clone()));
+            let program = program.unwrap().unwrap();
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            for_each_row(program.header(), |row, is_end| {
+                ours.push((row.address.0, row.file, u64::from(row.line), u64::from(row.discriminator), is_end));
+            })
+            .unwrap();
+            let mut rows = program.rows();
+            while let Some((_, row)) = rows.next_row().unwrap() {
+                let line = row.line().map_or(0, u64::from);
+                theirs.push((row.address(), row.file_index(), line, row.discriminator(), row.end_sequence()));
+            }
+            assert_eq!(ours, theirs, "{name}, unit at {offset:#x}");
+            discriminated += ours.iter().filter(|&&(.., discriminator, _)| discriminator != 0).count();
+        }
+    }
+    assert!(discriminated > 0);
 }

@@ -28,7 +28,8 @@ pub struct GenerateOptions {
     pub enable_fs_discriminator: bool,
 
     /// The longest block of frames whose repetition is collapsed; -1 is any, 0 is none
-    #[arg(long, value_name = "N", default_value_t = -1, value_parser = value_parser!(i32).range(-1..), hide_short_help = true)]
+    #[arg(long, value_name = "N", default_value_t = -1, hide_short_help = true)]
+    #[arg(value_parser = value_parser!(i32).range(-1..))]
     pub compress_recursion: i32,
 
     /// Callers kept in a context; -1 is all
@@ -52,11 +53,13 @@ pub struct GenerateOptions {
 #[command(next_help_heading = "Trimming and nesting")]
 pub struct RefineOptions {
     /// The share of all counts, in millionths, that the hot counts hold
-    #[arg(long, value_name = "N", default_value_t = 990_000, value_parser = value_parser!(u32).range(..1_000_000), hide_short_help = true)]
+    #[arg(long, value_name = "N", default_value_t = 990_000, hide_short_help = true)]
+    #[arg(value_parser = value_parser!(u32).range(..1_000_000))]
     pub profile_summary_cutoff_hot: u32,
 
     /// The share of all counts, in millionths, that those above the cold ones hold
-    #[arg(long, value_name = "N", default_value_t = 999_999, value_parser = value_parser!(u32).range(..1_000_000), hide_short_help = true)]
+    #[arg(long, value_name = "N", default_value_t = 999_999, hide_short_help = true)]
+    #[arg(value_parser = value_parser!(u32).range(..1_000_000))]
     pub profile_summary_cutoff_cold: u32,
 
     /// Fix the hot threshold, below which contexts are merged or trimmed
@@ -76,7 +79,8 @@ pub struct RefineOptions {
     pub csprof_merge_cold_context: Option<bool>,
 
     /// Frames that a merged cold context keeps
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..), hide_short_help = true)]
+    #[arg(long, value_name = "N", default_value_t = 1, hide_short_help = true)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     pub csprof_max_cold_context_depth: u32,
 
     /// Write contexts as inlinees of their callers, not in brackets

@@ -117,8 +117,8 @@ impl Inliner<'_> {
                 tree.attach(destination, child, tree.site_of(child));
                 continue;
             };
-            // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With recursion
-            // collapsed it has only a head count, so this is common, and has to be matched.
+            // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With
+            // recursion collapsed it has only a head count, so this is common, and has to be matched.
             if counterpart == promoted {
                 self.profile.remove_samples(child);
             }

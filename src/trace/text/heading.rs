@@ -59,5 +59,6 @@ fn is_cpu(word: &[u8]) -> bool {
 }
 
 fn is_time(word: &[u8]) -> bool {
-    matches!(word, [number @ .., b':'] if number.contains(&b'.') && number.iter().all(|&byte| byte == b'.' || byte.is_ascii_digit()))
+    let [number @ .., b':'] = word else { return false };
+    number.contains(&b'.') && number.iter().all(|&byte| byte == b'.' || byte.is_ascii_digit())
 }
