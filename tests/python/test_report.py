@@ -1,8 +1,8 @@
 """The page of --report, in headless Chromium."""
 
 import os
-import shutil
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
