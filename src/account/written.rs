@@ -113,7 +113,8 @@ impl ProfileAccount {
         } else if density < wanted && density > 0.0 {
             let message =
                 format!("too few samples: the profile's density is {density:.1}, and {wanted} is recommended");
-            let fix = format_args!("record {:.1}x more samples, for longer or more often", wanted / density);
+            let factor = (wanted / density).max(1.1);
+            let fix = format_args!("record {factor:.1}x more samples, for longer or more often");
             self.warnings.push(Warning::new("low-density", message, fix));
         }
         Ok(())

@@ -119,7 +119,7 @@ impl DebugInfo {
             },
         )?;
         let mut runs = unshare(shared).runs;
-        runs.sort_unstable_by_key(|run| run.range.start);
+        runs.par_sort_unstable_by_key(|run| run.range.start);
         runs.shrink_to_fit();
         Ok(SourceMap(runs))
     }

@@ -3,24 +3,26 @@
 use std::io::{self, Seek, SeekFrom, Write};
 
 use bstr::ByteSlice;
+use rayon::prelude::*;
 
+use super::binary_records::{self, Encoder};
 use super::listing::Listing;
 use super::sections::*;
 use crate::format::Format;
 use crate::options::Options;
 use crate::profile::Shape;
-use crate::profile::location::Location;
-use crate::profile::names::{NameId, Ranks};
-use crate::profile::samples::Counted;
 use crate::profile::summary::{CUTOFFS, Summary};
 use crate::profile::tree::NodeId;
+
+/// Top-level profiles that are encoded in parallel, and whose bytes are held at once.
+const BATCH: usize = 128;
 
 pub fn write_plain(listing: &Listing, out: &mut impl Write) -> io::Result<()> {
     let mut writer = Writer::new(listing, out, false);
     writer.numbers([magic(Format::Binary), VERSION])?;
     writer.summary(true)?;
     writer.name_table(false)?;
-    writer.profiles().map(drop)
+    writer.each_profile(Encoder::profile).map(drop)
 }
 
 pub fn write_extensible(
@@ -45,7 +47,8 @@ pub fn write_extensible(
         | flag(traits.has_fs_discriminators, SUMMARY_FS_DISCRIMINATORS)
         | flag(traits.is_preinlined, SUMMARY_PREINLINED)
         | flag(has_vtables, SUMMARY_VTABLES);
-    let has_unique_suffixes = writer.names.iter().any(|&name| profile.names().get(name).contains_str(".__uniq."));
+    let has_unique_suffixes =
+        writer.encoder.names.iter().any(|&name| profile.names().get(name).contains_str(".__uniq."));
     let name_flags =
         if uses_md5 { NAMES_MD5 | NAMES_FIXED_LENGTH_MD5 } else { flag(has_unique_suffixes, NAMES_UNIQUE_SUFFIXES) };
     let metadata_flags = flag(traits.is_probe_based, METADATA_CHECKSUMS)
@@ -55,7 +58,7 @@ pub fn write_extensible(
         writer.section(SUMMARY, summary_flags, |writer| writer.summary(options.output.profile_summary_contextless))?,
         writer.section(NAME_TABLE, name_flags, |writer| writer.name_table(uses_md5))?,
         writer.section(CONTEXT_TABLE, 0, Writer::context_table)?,
-        writer.section(PROFILES, 0, |writer| writer.profiles().map(|written| offsets = written))?,
+        writer.section(PROFILES, 0, |writer| writer.each_profile(Encoder::profile).map(|written| offsets = written))?,
         writer.section(SYMBOL_LIST, 0, |writer| writer.bytes(symbol_list))?,
         writer.section(FUNCTION_OFFSETS, flag(has_contexts, OFFSETS_ORDERED), |writer| writer.offsets(offsets))?,
         writer.section(METADATA, metadata_flags, |writer| writer.metadata(metadata_flags))?,
@@ -69,28 +72,13 @@ struct Writer<'a, W> {
     listing: &'a Listing<'a>,
     out: &'a mut W,
     position: u64,
-    has_vtables: bool,
-    /// The names that occur, in order.
-    names: Vec<NameId>,
-    indexes: Ranks,
+    encoder: Encoder<'a>,
+    scratch: Vec<u8>,
 }
 
 impl<'a, W: Write> Writer<'a, W> {
     fn new(listing: &'a Listing<'a>, out: &'a mut W, has_vtables: bool) -> Self {
-        let (profile, mut pending) = (listing.profile, listing.by_context.clone());
-        let mut is_used = vec![false; profile.names().len()];
-        while let Some(node) = pending.pop() {
-            let counted = listing.samples(node).entries().filter_map(|entry| match entry.counted {
-                Counted::Calls(name) => Some(name),
-                Counted::Vtable(name) if has_vtables => Some(name),
-                _ => None,
-            });
-            let frames = listing.callers(node).into_iter().map(|(name, _)| name).chain([profile.tree.name(node)]);
-            frames.chain(counted).for_each(|name| is_used[name.0 as usize] = true);
-            pending.extend(profile.inlinees(node));
-        }
-        let names: Vec<NameId> = listing.sorted_names.iter().copied().filter(|name| is_used[name.0 as usize]).collect();
-        Self { listing, out, position: 0, has_vtables, indexes: Ranks::of(&names, is_used.len()), names }
+        Self { listing, out, position: 0, encoder: Encoder::new(listing, has_vtables), scratch: Vec::new() }
     }
 
     /// Returns the section's entry in the table.
@@ -123,12 +111,13 @@ impl<'a, W: Write> Writer<'a, W> {
 
     fn name_table(&mut self, uses_md5: bool) -> io::Result<()> {
         let names = self.listing.profile.names();
-        self.numbers([self.names.len() as u64])?;
-        for index in 0..self.names.len() {
+        self.numbers([self.encoder.names.len() as u64])?;
+        for index in 0..self.encoder.names.len() {
+            let name = self.encoder.names[index];
             if uses_md5 {
-                self.bytes(&names.guid(self.names[index]).0.to_le_bytes())?;
+                self.bytes(&names.guid(name).0.to_le_bytes())?;
             } else {
-                self.bytes(names.get(self.names[index]))?;
+                self.bytes(names.get(name))?;
                 self.bytes(&[0])?;
             }
         }
@@ -139,48 +128,7 @@ impl<'a, W: Write> Writer<'a, W> {
         let listing = self.listing;
         let contexts = if listing.profile.shape == Shape::Contexts { &listing.by_context[..] } else { &[] };
         self.numbers([contexts.len() as u64])?;
-        for &node in contexts {
-            let callers = listing.callers(node);
-            self.numbers([callers.len() as u64 + 1])?;
-            for (name, call) in callers.into_iter().chain([(listing.profile.tree.name(node), Location::default())]) {
-                self.numbers([self.index(name)])?;
-                self.location(call)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns each profile's id and offset.
-    fn profiles(&mut self) -> io::Result<Vec<[u64; 2]>> {
-        let (listing, start, mut offsets) = (self.listing, self.position, Vec::new());
-        for (index, node) in listing.top_level() {
-            let id = self.id(index, node);
-            offsets.push([id, self.position - start]);
-            self.numbers([listing.samples(node).head])?;
-            self.body(id, node)?;
-        }
-        Ok(offsets)
-    }
-
-    fn body(&mut self, id: u64, node: NodeId) -> io::Result<()> {
-        let (listing, samples, mut vtables) = (self.listing, self.listing.samples(node), Vec::new());
-        self.numbers([id, samples.total, samples.body().count() as u64])?;
-        listing.for_each_site(node, |site| {
-            vtables.extend((!site.vtables.is_empty()).then(|| (site.location, site.vtables.to_vec())));
-            let Some(count) = site.count else { return Ok(()) };
-            self.location(site.location)?;
-            self.numbers([count])?;
-            self.named_counts(site.calls)
-        })?;
-        self.inlinees(node, Self::body)?;
-        if self.has_vtables {
-            self.numbers([vtables.len() as u64])?;
-            for (location, counts) in vtables {
-                self.location(location)?;
-                self.named_counts(&counts)?;
-            }
-        }
-        Ok(())
+        contexts.iter().try_for_each(|&node| self.encoded(|encoder, out| encoder.context(node, out)))
     }
 
     fn offsets(&mut self, mut offsets: Vec<[u64; 2]>) -> io::Result<()> {
@@ -192,62 +140,45 @@ impl<'a, W: Write> Writer<'a, W> {
     }
 
     fn metadata(&mut self, flags: u64) -> io::Result<()> {
-        let mut records = self.listing.top_level().filter(|_| flags != 0);
-        records.try_for_each(|(index, node)| self.metadata_record(self.id(index, node), node, flags))
-    }
-
-    fn metadata_record(&mut self, id: u64, node: NodeId, flags: u64) -> io::Result<()> {
-        let profile = self.listing.profile;
-        self.numbers([id])?;
-        if flags & METADATA_CHECKSUMS != 0 {
-            self.numbers([self.listing.samples(node).checksum])?;
-        }
-        if flags & METADATA_ATTRIBUTES != 0 {
-            self.numbers([profile.tree.attributes(node).into()])?;
-        }
-        if profile.shape == Shape::Nested {
-            self.inlinees(node, |writer, id, inlinee| writer.metadata_record(id, inlinee, flags))?;
+        if flags != 0 {
+            self.each_profile(|encoder, id, node, out| encoder.metadata(id, node, flags, out))?;
         }
         Ok(())
     }
 
-    /// Writes their number, and then each one's location and whatever `write` does.
-    fn inlinees(&mut self, node: NodeId, write: impl Fn(&mut Self, u64, NodeId) -> io::Result<()>) -> io::Result<()> {
-        let inlinees = self.listing.inlinees(node);
-        self.numbers([inlinees.len() as u64])?;
-        for inlinee in inlinees {
-            let (name, call) = self.listing.profile.tree.frame(inlinee);
-            self.location(call)?;
-            write(self, self.index(name), inlinee)?;
+    /// Writes what `encode` makes of each top-level profile. Returns each one's id and offset.
+    fn each_profile(
+        &mut self,
+        encode: impl Fn(&Encoder<'a>, u64, NodeId, &mut Vec<u8>) + Sync,
+    ) -> io::Result<Vec<[u64; 2]>> {
+        let (listing, start, mut offsets) = (self.listing, self.position, Vec::new());
+        for batch in listing.by_total.chunks(BATCH) {
+            let encoder = &self.encoder;
+            let record = |&index: &u32| {
+                let node = listing.by_context[index as usize];
+                let (id, mut bytes) = (encoder.id(index, node), Vec::new());
+                encode(encoder, id, node, &mut bytes);
+                (id, bytes)
+            };
+            for (id, bytes) in batch.par_iter().map(record).collect::<Vec<_>>() {
+                offsets.push([id, self.position - start]);
+                self.bytes(&bytes)?;
+            }
         }
-        Ok(())
+        Ok(offsets)
     }
 
-    fn named_counts(&mut self, counts: &[(NameId, u64)]) -> io::Result<()> {
-        self.numbers([counts.len() as u64])?;
-        counts.iter().try_for_each(|&(name, count)| self.numbers([self.index(name), count]))
-    }
-
-    /// How a top-level profile is referred to: by its place in the table of contexts, or in that of names.
-    fn id(&self, context_index: u32, node: NodeId) -> u64 {
-        let profile = self.listing.profile;
-        if profile.shape == Shape::Contexts { context_index.into() } else { self.index(profile.tree.name(node)) }
-    }
-
-    fn index(&self, name: NameId) -> u64 {
-        self.indexes.get(name).into()
-    }
-
-    fn location(&mut self, location: Location) -> io::Result<()> {
-        self.numbers([location.line.into(), location.discriminator.into()])
-    }
-
-    #[inline]
     fn numbers<const N: usize>(&mut self, values: [u64; N]) -> io::Result<()> {
-        values.into_iter().try_for_each(|value| self.bytes(gimli::leb128::write::Leb128::unsigned(value).bytes()))
+        self.encoded(|_, out| binary_records::numbers(values, out))
     }
 
-    #[inline]
+    fn encoded(&mut self, encode: impl FnOnce(&Encoder, &mut Vec<u8>)) -> io::Result<()> {
+        self.scratch.clear();
+        encode(&self.encoder, &mut self.scratch);
+        self.position += self.scratch.len() as u64;
+        self.out.write_all(&self.scratch)
+    }
+
     fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.position += bytes.len() as u64;
         self.out.write_all(bytes)

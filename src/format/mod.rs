@@ -2,6 +2,7 @@
 
 mod binary;
 mod binary_reader;
+mod binary_records;
 pub mod context;
 mod listing;
 pub mod output;

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use crate::support::memory::prefetch;
 use crate::support::{lock, varint};
 
 /// Either a shard of the shared values and a position in it, or, with [`OWNED`] set, the index of a value with a
@@ -50,6 +51,14 @@ impl Store {
         match handle.is_shared() {
             true => value_at(&self.shared[(handle.0 % SHARDS) as usize].values, handle.0),
             false => &self.owned.values[(handle.0 & !OWNED) as usize],
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, handle: Handle) {
+        match handle.is_shared() {
+            true => prefetch(&self.shared[(handle.0 % SHARDS) as usize].values[(handle.0 / SHARDS) as usize]),
+            false => prefetch(&self.owned.values[(handle.0 & !OWNED) as usize]),
         }
     }
 

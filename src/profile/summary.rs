@@ -40,12 +40,12 @@ impl Summary {
         if profile.shape == Shape::Contexts && merge_contexts {
             return Self::of_functions(profile, &ContextsByFunction::new(profile));
         }
-        let mut summary = Self::default();
-        for node in profile.top_level() {
+        let add_function = |mut summary: Self, node: NodeId| {
             summary.add_function(profile.samples(node).map_or(0, |samples| samples.head));
             summary.add_nested(profile, node);
-        }
-        summary
+            summary
+        };
+        profile.top_level().into_par_iter().fold(Self::default, add_function).reduce(Self::default, Self::merge)
     }
 
     pub fn of_functions(profile: &Profile, contexts: &ContextsByFunction) -> Self {
@@ -163,7 +163,11 @@ impl ContextsByFunction {
         let mut nodes = vec![Tree::ROOT; len as usize];
         let (mut level, mut deeper, mut children) = (vec![tree.first_child(Tree::ROOT)], Vec::new(), Vec::new());
         while !level.is_empty() {
-            for siblings in level.drain(..) {
+            for (index, &siblings) in level.iter().enumerate() {
+                // The nodes are scattered, so those of the next lists are fetched ahead, a sibling at a time.
+                for (steps, distance) in [12, 8, 4].into_iter().enumerate() {
+                    level.get(index + distance).inspect(|&&later| tree.prefetch_sibling(later, steps));
+                }
                 tree.in_order(siblings, &mut children);
                 for child in children.drain(..) {
                     if tree.value(child).is_some() {
@@ -174,6 +178,7 @@ impl ContextsByFunction {
                     deeper.extend(Some(tree.first_child(child)).filter(|siblings| !siblings.is_empty()));
                 }
             }
+            level.clear();
             std::mem::swap(&mut level, &mut deeper);
         }
         Self { nodes, ends }

@@ -10,6 +10,7 @@ use super::location::Location;
 use super::names::{NameId, Names};
 use super::store::Handle;
 use crate::support::intern::Interner;
+use crate::support::memory::prefetch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
@@ -195,6 +196,21 @@ impl Tree {
         Some(node)
     }
 
+    #[inline]
+    pub fn prefetch(&self, node: NodeId) {
+        prefetch(self.node(node));
+        prefetch(&self.marks[node.0 as usize]);
+    }
+
+    /// Prefetches the sibling that is `steps` further on. Those before it should be in the cache.
+    #[inline]
+    pub fn prefetch_sibling(&self, mut siblings: Siblings, steps: usize) {
+        (0..steps).for_each(|_| _ = self.next(&mut siblings));
+        if !siblings.is_empty() {
+            self.prefetch(NodeId(siblings.0));
+        }
+    }
+
     /// Detaches all children.
     #[inline]
     pub fn take_children(&mut self, parent: NodeId) -> Siblings {
@@ -329,6 +345,7 @@ impl Tree {
 }
 
 /// A position in a list of siblings.
+#[derive(Clone, Copy)]
 pub struct Siblings(u32);
 
 impl Siblings {

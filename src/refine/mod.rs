@@ -6,7 +6,10 @@ pub mod density;
 mod nest;
 mod preinline;
 
+use foldhash::HashSet;
+
 use crate::options::Options;
+use crate::profile::names::{NameId, Names};
 use crate::profile::summary::{CUTOFFS, ContextsByFunction, Percentile, Summary};
 use crate::profile::tree::{NodeId, Tree, attribute};
 use crate::profile::{Profile, Shape};
@@ -46,13 +49,16 @@ pub fn refine(mut profile: Profile, sizes: Option<Sizes>, options: &Options) -> 
         refine_contexts(&mut profile, sizes, options);
     } else if options.refine.trim_cold_profile {
         let cold = Thresholds::new(&Summary::of(&profile, false), options).cold;
-        let is_kept: foldhash::HashSet<NodeId> =
+        let is_kept: HashSet<NodeId> =
             profile.top_level().into_iter().filter(|&node| profile.total(node) >= cold).collect();
         profile.tree.retain_children(Tree::ROOT, |_, node| is_kept.contains(&node));
     }
     let mark = if options.refine.mark_all_context_preinlined { attribute::SHOULD_BE_INLINED } else { 0 };
     profile.traits.is_preinlined |= mark != 0;
-    filter_and_mark(&mut profile.tree, Tree::ROOT, profile.shape, mark);
+    let ambiguous = ambiguous_names(profile.names());
+    if mark != 0 || !ambiguous.is_empty() {
+        filter_and_mark(&mut profile.tree, Tree::ROOT, profile.shape, &ambiguous, mark);
+    }
     profile
 }
 
@@ -79,14 +85,19 @@ fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, options: &Option
     }
 }
 
-fn filter_and_mark(tree: &mut Tree, parent: NodeId, shape: Shape, mark: u8) {
+fn ambiguous_names(names: &Names) -> HashSet<NameId> {
+    let is_ambiguous = |&name: &NameId| AMBIGUOUS_PREFIXES.iter().any(|prefix| names.get(name).starts_with(prefix));
+    (0..names.len() as u32).map(NameId).filter(is_ambiguous).collect()
+}
+
+fn filter_and_mark(tree: &mut Tree, parent: NodeId, shape: Shape, ambiguous: &HashSet<NameId>, mark: u8) {
     tree.retain_children(parent, |tree, node| {
-        let is_ambiguous = AMBIGUOUS_PREFIXES.iter().any(|prefix| tree.names.get(tree.name(node)).starts_with(prefix));
+        let is_ambiguous = ambiguous.contains(&tree.name(node));
         if is_ambiguous {
             tree.set_value(node, None);
         }
         tree.add_attributes(node, mark);
-        filter_and_mark(tree, node, shape, mark);
+        filter_and_mark(tree, node, shape, ambiguous, mark);
         // A context stands alone, so those of its callees stay.
         !is_ambiguous || shape == Shape::Contexts
     });

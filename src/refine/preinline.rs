@@ -26,7 +26,9 @@ pub fn run(
     let mut inliner = Inliner { profile, sizes, thresholds, options, caller: Samples::default(), inlined: Vec::new() };
     for function in order.into_iter().filter(|&function| !contexts.of(function).is_empty()) {
         let base = inliner.profile.tree.base(function);
-        for &context in contexts.of(function) {
+        let contexts = contexts.of(function);
+        for (index, &context) in contexts.iter().enumerate() {
+            inliner.prefetch(&contexts[index..]);
             inliner.promote(context, base);
         }
         inliner.inline_into(function, base);
@@ -95,6 +97,17 @@ impl PartialEq for Candidate {
 impl Eq for Candidate {}
 
 impl Inliner<'_> {
+    /// Contexts lie scattered, so each is fetched well ahead of its turn, and then what it points to.
+    #[inline]
+    fn prefetch(&self, upcoming: &[NodeId]) {
+        let Profile { tree, store, .. } = &*self.profile;
+        upcoming.get(12).inspect(|&&node| tree.prefetch(node));
+        if let Some((node, value)) = upcoming.get(6).and_then(|&node| Some((node, tree.value(node)?))) {
+            store.prefetch(value);
+            tree.prefetch_sibling(tree.first_child(node), 0);
+        }
+    }
+
     /// Moves a context that was not inlined, with all under it, to its function's base. An empty node stays behind.
     #[inline]
     fn promote(&mut self, context: NodeId, base: NodeId) {
@@ -112,7 +125,10 @@ impl Inliner<'_> {
         self.profile.move_samples(destination, source);
         self.profile.tree.add_attributes(destination, marks);
         while let Some(child) = self.profile.tree.next(&mut children) {
-            let tree = &mut self.profile.tree;
+            let Profile { tree, store, .. } = &mut *self.profile;
+            tree.prefetch_sibling(children, 0);
+            tree.prefetch_sibling(tree.first_child(child), 0);
+            tree.value(child).inspect(|&value| store.prefetch(value));
             let Some(counterpart) = tree.find_child(destination, tree.site_of(child)) else {
                 tree.attach(destination, child, tree.site_of(child));
                 continue;

@@ -21,6 +21,19 @@ pub fn untouched_words(len: usize) -> Box<[AtomicU64]> {
     unsafe { Box::new_zeroed_slice(len).assume_init() }
 }
 
+/// Starts to load `value` into the cache, for a loop that will come to it soon.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch has no effect that a program can see.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}
+
 /// Makes `free` return large blocks to the system at once. By default glibc raises this threshold as it sees large
 /// blocks freed, and then keeps them. It is process-wide, so only the command calls it.
 pub fn release_large_blocks_eagerly() {

@@ -1,4 +1,4 @@
-//! Unsigned LEB128 for profgen's own packed memory, which is trusted. Files are read with `gimli::leb128`.
+//! Unsigned LEB128 for output and for profgen's own packed memory. Files are read with `gimli::leb128`, which checks.
 
 #[inline(always)]
 pub fn push(bytes: &mut Vec<u8>, value: u64) {

@@ -20,9 +20,13 @@ pub struct Sizes {
 type Placed = (PathId, u32);
 
 /// By path: the path that it was inlined into, which is itself if there is none, and the sort key of that frame.
-struct Callers {
-    parents: Vec<PathId>,
-    keys: Vec<u64>,
+struct Callers(Vec<Caller>);
+
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+struct Caller {
+    parent: PathId,
+    key: u64,
 }
 
 impl Sizes {
@@ -33,8 +37,8 @@ impl Sizes {
                 .caller(path)
                 .map_or((path, 0), |(parent, call)| (parent, names.guid(paths.name(parent)).order_at(call)))
         };
-        let (parents, keys) = (0..paths.len() as u32).map(PathId).map(caller).unzip();
-        let callers = Callers { parents, keys };
+        let callers = (0..paths.len() as u32).into_par_iter().map(PathId).map(caller);
+        let callers = Callers(callers.map(|(parent, key)| Caller { parent, key }).collect());
 
         let function = |&(path, _): &Placed| paths.name(path);
         copies.par_sort_unstable_by_key(function);
@@ -85,8 +89,8 @@ impl Sizes {
 impl Callers {
     #[inline]
     fn step(&self, path: PathId) -> Option<(u64, PathId)> {
-        let parent = self.parents[path.0 as usize];
-        (parent != path).then(|| (self.keys[path.0 as usize], parent))
+        let Caller { parent, key } = self.0[path.0 as usize];
+        (parent != path).then_some((key, parent))
     }
 
     #[inline]

@@ -49,10 +49,10 @@ impl Survey {
             survey.ranges.extend(step.range().map(|range| (range, count)));
             survey.branches.extend(step.branch().map(|branch| (branch, count)));
         }
-        for pairs in [&mut survey.ranges, &mut survey.branches] {
+        [&mut survey.ranges, &mut survey.branches].into_par_iter().for_each(|pairs| {
             sort_and_sum(pairs);
             pairs.shrink_to_fit();
-        }
+        });
         if counts.has_contexts {
             let is_used = is_used.into_iter().map(|flag| flag.into_inner()).collect();
             survey.calls = calls(counts, is_used, binary.probes.as_ref().map(|_| limits.for_addresses()));
