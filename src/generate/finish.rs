@@ -147,7 +147,13 @@ impl<F: Finisher> Walk<'_, F> {
         if let Some(tally) = self.tree.value(node).filter(|_| head.is_none() && self.is_leaf(node)) {
             return self.leaf(node, tally, worker);
         }
+        self.tree.prefetch_sibling(self.tree.first_child(node), 0);
         let mut own = self.open(node, worker);
+        // Children lie scattered, so all of them and their tallies are asked for before the first is needed.
+        for child in self.tree.children(node) {
+            self.tree.value(child).inspect(|&tally| self.tallies.prefetch(tally));
+            self.tree.prefetch_sibling(self.tree.first_child(child), 0);
+        }
         for child in self.tree.children(node) {
             let credit = self.subtree(child, self.take_head(child, &mut own), worker);
             own.credit_calls(self.tree.frame(child), credit);

@@ -53,6 +53,11 @@ impl<I: Copy> Tallies<I> {
         unpack(self.store.get(tally)).map(|(item, count)| (self.items[item as usize], count))
     }
 
+    #[inline]
+    pub fn prefetch(&self, tally: Handle) {
+        self.store.prefetch(tally);
+    }
+
     pub fn map<J>(self, convert: impl FnMut(I) -> J) -> Tallies<J> {
         Tallies { store: self.store, items: self.items.into_iter().map(convert).collect() }
     }

@@ -65,6 +65,9 @@ impl Sizes {
         };
         let start = index.checked_sub(1).map_or(0, |previous| self.functions[previous].1);
         let copies = &self.sorted[start as usize..self.functions[index].1 as usize];
+        if let [(_, bytes)] = copies {
+            return *bytes;
+        }
         let wanted: Vec<u64> = callers.map(|(name, call)| names.guid(name).order_at(call)).collect();
         let compare = |&(path, _): &Placed, len: usize| self.callers.keys(path).cmp(wanted[..len].iter().copied());
         let shared = |&(path, _): &Placed| {
