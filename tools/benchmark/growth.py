@@ -1,4 +1,4 @@
-"""How profgen's cost grows with trace length, threads, contexts, stack depth and mapping events."""
+"""How profgen's cost grows with trace length, threads, contexts, stack depth, mapping events and binary size."""
 
 import json
 import tempfile
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import kernel
 import measure
 import table
 from cases import MAZE, Case
@@ -15,6 +16,7 @@ from workloads import Recording
 MAZE_SAMPLES = 2_000_000
 RECURSION_SAMPLES = 200_000
 MAPPINGS = 1_000_000
+KERNEL_SAMPLES = 2000
 # The deepest call stack that perf records by default.
 STACK_DEPTH = 127
 UNREFINED = ["--csspgo-preinliner=0", "--csprof-merge-cold-context=0", "--gen-cs-nested-profile=0"]
@@ -49,6 +51,7 @@ class Growth:
         self.contexts()
         self.recursion()
         self.mappings()
+        self.large_binary()
 
     def copies(self, case: Case) -> None:
         # Copies of a perf.data file cannot be joined end to end.
@@ -84,6 +87,14 @@ class Growth:
             trace = Path(scratch, "mappings.script")
             write_with_mappings(case.trace, count, trace)
             self.row(f"with {count:,} mmap events", replace(case, trace=trace), first)
+
+    def large_binary(self) -> None:
+        first, image = None, kernel.fetch(self.folder)
+        for samples in (self.scaled(KERNEL_SAMPLES // 10), self.scaled(KERNEL_SAMPLES)):
+            trace = kernel.make_trace(image, samples)
+            label = f"vmlinux of {image.stat().st_size / 1e6:.0f} MB, {samples:,} samples"
+            cost = self.row(label, Case(trace.stem, image, trace, trace, ["--kernel"]), first)
+            first = first or cost
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
