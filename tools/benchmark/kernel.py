@@ -49,7 +49,7 @@ def disassemble(image: Path) -> list[Instruction]:
 def walk(code: list[Instruction], indices: dict[int, int], choices: random.Random) -> list[tuple[int, int]]:
     """The branches taken from a random place, oldest first, as far as the code alone shows them."""
     branches: list[tuple[int, int]] = []
-    callers = []
+    callers: list[int] = []
     index = choices.randrange(len(code))
     while index < len(code) and len(branches) < BRANCHES_PER_SAMPLE:
         instruction, index = code[index], index + 1
