@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use super::tally::{Correlation, Tallies};
 use crate::profile::Profile;
 use crate::profile::inline_paths::Frame;
+use crate::profile::location::Location;
 use crate::profile::names::NameId;
-use crate::profile::samples::Samples;
+use crate::profile::samples::{Entry, Samples};
 use crate::profile::store::{Handle, Sharer};
 use crate::profile::tree::{NodeId, Tree, attribute};
 use crate::support::intern::Interner;
@@ -21,6 +22,8 @@ pub type Credit = Option<u64>;
 #[derive(Default)]
 pub struct Own {
     pub samples: Samples,
+    /// Locations that count 0 if nothing else counts them. They far outnumber the rest, so they are sorted apart.
+    pub zeros: Vec<Location>,
     pub was_inlined: bool,
     /// Head counts for its children, by callee and call site.
     pub heads: Vec<(Frame, u64)>,
@@ -95,6 +98,7 @@ struct Worker<S> {
     /// Buffers that are not in use at any level.
     spare: Vec<Own>,
     scratch: S,
+    entries: Vec<Entry>,
     packed: Vec<u8>,
     /// Callees that have a head count and no node, by parent. They get one when the tree may change again.
     newcomers: Vec<(NodeId, u32)>,
@@ -212,6 +216,7 @@ impl<F: Finisher> Walk<'_, F> {
             }
         }
         own.samples.settle();
+        own.samples.fill_zeros(&mut own.zeros, &mut worker.entries);
         let mut credit = None;
         if node == Tree::ROOT {
             self.tree.publish(node, None, 0);

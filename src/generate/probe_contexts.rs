@@ -93,9 +93,7 @@ impl Finisher for Probed<'_> {
         // Zeros tell the compiler that the other blocks exist and did not run.
         records.sort_unstable();
         records.dedup();
-        for id in records.iter().flat_map(|&record| probes.of_record(record)) {
-            samples.push(probes.location(id), Counted::Executions, 0);
-        }
+        records.iter().for_each(|&record| own.zeros.extend(probes.of_record(record).map(|id| probes.location(id))));
     }
 
     fn complete(&self, function: NameId, credit: Credit, samples: &mut Samples) -> Credit {

@@ -17,10 +17,14 @@ use crate::error::Result;
 use crate::profile::store::{Handle, Sharer, Store};
 use crate::profile::tree::{NodeId, Tree};
 use crate::support::intern::Interner;
+use crate::support::memory::prefetch;
 use crate::support::{sort_and_sum, varint};
 
 /// A longer tally seldom has an equal, and would only stay behind when more is added to it.
 const SHARED_BYTES: usize = 48;
+
+/// Steps are looked up in a loop of their own, which waits for memory for many at once.
+const STEPS_AT_ONCE: usize = 128;
 
 /// How a mode maps steps to items.
 pub trait Correlation: Sync {
@@ -86,14 +90,26 @@ pub fn tally<C: Correlation>(
 
 /// Tallies for which no node has been found yet, by stack.
 struct Batch<Leaf> {
-    /// Each with the end of its bytes, and its handle if it is shared.
-    tallies: Vec<(StackId, Leaf, usize, Option<Handle>)>,
+    /// Each with the end of its bytes.
+    tallies: Vec<(StackId, Leaf, usize)>,
     bytes: Vec<u8>,
+    /// By tally: its handle, if it is shared.
+    handles: Vec<Option<Handle>>,
+}
+
+impl<Leaf> Batch<Leaf> {
+    fn share(&mut self, sharer: &Sharer) {
+        self.handles.resize(self.tallies.len(), None);
+        let mut start = 0;
+        let values = self.tallies.iter().map(|&(.., end)| &self.bytes[std::mem::replace(&mut start, end)..end]);
+        let short = (0..).zip(values).filter(|(_, bytes)| bytes.len() <= SHARED_BYTES);
+        sharer.share_all(short, |index, handle| self.handles[index as usize] = Some(handle));
+    }
 }
 
 impl<Leaf> Default for Batch<Leaf> {
     fn default() -> Self {
-        Self { tallies: Vec::new(), bytes: Vec::new() }
+        Self { tallies: Vec::new(), bytes: Vec::new(), handles: Vec::new() }
     }
 }
 
@@ -117,28 +133,46 @@ impl<'a, C: Correlation> Expander<'a, C> {
 
     fn expand(&mut self, shard: PackedCounters, sharer: &Sharer) -> Batch<C::Leaf> {
         let (mut batch, mut found) = (Batch::default(), Vec::<(u64, u64)>::new());
-        let mut counters = shard.iter().filter(|(key, _)| key.stack() != StackId::ABSENT).peekable();
-        while let Some(stack) = counters.peek().map(|(key, _)| key.stack()) {
-            let is_named = self.stacks.is_some_and(|stacks| stacks.read(stack, &mut Vec::new()) == StackId::NAMED);
-            found.clear();
-            while let Some((key, count)) = counters.next_if(|(key, _)| key.stack() == stack) {
-                found.extend(self.expansion(key.step(), is_named).iter().map(|&ids| (ids, count)));
+        let mut counters = shard.iter().filter(|(key, _)| key.stack() != StackId::ABSENT);
+        let (mut current, mut steps, mut spans) = (StackId::ABSENT, Vec::new(), Vec::new());
+        loop {
+            steps.extend(counters.by_ref().take(STEPS_AT_ONCE));
+            if steps.is_empty() {
+                break;
             }
-            sort_and_sum(&mut found);
-            for group in found.chunk_by(|a, b| a.0 >> 32 == b.0 >> 32) {
-                let start = batch.bytes.len();
-                pack(group.iter().map(|&(ids, count)| (ids as u32, count)), &mut batch.bytes);
-                let shared = Some(&batch.bytes[start..])
-                    .filter(|bytes| bytes.len() <= SHARED_BYTES)
-                    .map(|bytes| sharer.share(bytes));
-                batch.tallies.push((stack, self.leaves[(group[0].0 >> 32) as u32], batch.bytes.len(), shared));
+            spans.extend(steps.iter().map(|(key, _)| self.expansion(key.step(), self.is_named(key.stack()))));
+            spans.iter().filter_map(|span| self.expanded.get(span.start as usize)).for_each(prefetch);
+            for ((key, count), span) in steps.drain(..).zip(spans.drain(..)) {
+                if key.stack() != current {
+                    self.pack_stack(std::mem::replace(&mut current, key.stack()), &mut found, &mut batch);
+                }
+                found.extend(self.expanded[span.start as usize..span.end as usize].iter().map(|&ids| (ids, count)));
             }
         }
+        self.pack_stack(current, &mut found, &mut batch);
+        batch.share(sharer);
         batch
     }
 
     #[inline]
-    fn expansion(&mut self, step: Step, is_named: bool) -> &[u64] {
+    fn is_named(&self, stack: StackId) -> bool {
+        self.stacks.is_some_and(|stacks| stacks.read(stack, &mut Vec::new()) == StackId::NAMED)
+    }
+
+    /// Moves all that was found under one stack to the batch, as a tally for each leaf.
+    #[inline]
+    fn pack_stack(&self, stack: StackId, found: &mut Vec<(u64, u64)>, batch: &mut Batch<C::Leaf>) {
+        sort_and_sum(found);
+        for group in found.chunk_by(|a, b| a.0 >> 32 == b.0 >> 32) {
+            pack(group.iter().map(|&(ids, count)| (ids as u32, count)), &mut batch.bytes);
+            batch.tallies.push((stack, self.leaves[(group[0].0 >> 32) as u32], batch.bytes.len()));
+        }
+        found.clear();
+    }
+
+    /// A step's part of `expanded`.
+    #[inline]
+    fn expansion(&mut self, step: Step, is_named: bool) -> Range<u32> {
         let Self { correlation, items, leaves, expansions, expanded, .. } = self;
         let span = expansions.entry((step, is_named)).or_insert_with(|| {
             let start = expanded.len() as u32;
@@ -147,7 +181,7 @@ impl<'a, C: Correlation> Expander<'a, C> {
             });
             start..expanded.len() as u32
         });
-        &expanded[span.start as usize..span.end as usize]
+        span.clone()
     }
 }
 
@@ -164,7 +198,7 @@ impl<P> Placer<'_, P> {
     {
         let Self { placement, contexts, stacks } = self;
         let (mut current, mut start, mut calls, mut sum) = (StackId::ABSENT, 0, Vec::new(), Vec::new());
-        for (stack, leaf, end, shared) in batch.tallies {
+        for ((stack, leaf, end), shared) in batch.tallies.into_iter().zip(batch.handles) {
             if std::mem::replace(&mut current, stack) != stack {
                 let root = stacks.read(stack, &mut calls);
                 placement.enter(root, &mut calls, contexts);

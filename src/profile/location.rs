@@ -23,6 +23,12 @@ impl Location {
         Self { line: index, discriminator: 0 }
     }
 
+    /// One number in the same order, which compares without a branch.
+    #[inline(always)]
+    pub fn key(self) -> u64 {
+        u64::from(self.line) << 32 | u64::from(self.discriminator)
+    }
+
     /// Reads `LINE` or `LINE.DISCRIMINATOR`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (line, discriminator) = text.split_once_str(".").unwrap_or((text, b"0"));

@@ -1,5 +1,7 @@
 //! The counts of one function in one context, unpacked for changing and packed for keeping.
 
+use std::cmp::Ordering;
+
 use super::location::Location;
 use super::names::NameId;
 use crate::support::{add, sort_and_combine, sum, varint};
@@ -37,8 +39,7 @@ impl Entry {
     #[inline(always)]
     pub fn key(&self) -> u128 {
         let (kind, name) = self.counted.parts();
-        let location = u64::from(self.location.line) << 32 | u64::from(self.location.discriminator);
-        u128::from(location) << 64 | u128::from(kind << 32 | u64::from(name.0))
+        u128::from(self.location.key()) << 64 | u128::from(kind << 32 | u64::from(name.0))
     }
 }
 
@@ -80,6 +81,26 @@ impl Samples {
     /// Sorts the entries, and adds up those with one key.
     pub fn settle(&mut self) {
         sort_and_combine(&mut self.entries, Entry::key, |kept, next| add(&mut kept.count, next.count));
+    }
+
+    /// Gives each location that has no execution count one of 0. The entries are settled before and after.
+    pub fn fill_zeros(&mut self, locations: &mut Vec<Location>, spare: &mut Vec<Entry>) {
+        if locations.is_empty() {
+            return;
+        }
+        locations.sort_unstable_by_key(|location| location.key());
+        locations.dedup();
+        std::mem::swap(&mut self.entries, spare);
+        self.entries.clear();
+        let mut counted = spare.iter().copied().peekable();
+        for location in locations.drain(..) {
+            let zero = Entry { location, counted: Counted::Executions, count: 0 };
+            while let Some(entry) = counted.next_if(|entry| entry.location.key() < location.key()) {
+                self.entries.push(entry);
+            }
+            self.entries.push(counted.next_if(|entry| entry.key() == zero.key()).unwrap_or(zero));
+        }
+        self.entries.extend(counted);
     }
 
     /// Like `settle`, but a line executes as often as its most frequent instruction.
@@ -188,23 +209,23 @@ impl<'a> Packed<'a> {
     pub fn pack_sum(self, other: Packed, bytes: &mut Vec<u8>) {
         let (total, head) = (self.total.saturating_add(other.total), self.head.saturating_add(other.head));
         let mut packer = Packer::new(bytes, total, head, other.checksum);
-        let mut others = other.entries();
-        let mut next = others.next();
-        for mut entry in self.entries() {
-            while let Some(added) = next.filter(|added| added.key() <= entry.key()) {
-                if added.key() == entry.key() {
-                    add(&mut entry.count, added.count)
-                } else {
-                    packer.push(added)
-                }
-                next = others.next();
+        let (mut a, mut b) = (self.entries(), other.entries());
+        loop {
+            packer.push_alike_sums(&mut a, &mut b);
+            let (mut after_a, mut after_b) = (a.clone(), b.clone());
+            let (Some(mut entry), Some(added)) = (after_a.next(), after_b.next()) else { break };
+            match entry.key().cmp(&added.key()) {
+                Ordering::Less => a = after_a,
+                Ordering::Greater => (entry, b) = (added, after_b),
+                Ordering::Equal => (entry.count, a, b) = (entry.count.saturating_add(added.count), after_a, after_b),
             }
             packer.push(entry);
         }
-        next.into_iter().chain(others).for_each(|entry| packer.push(entry));
+        a.chain(b).for_each(|entry| packer.push(entry));
     }
 }
 
+#[derive(Clone)]
 pub struct Entries<'a> {
     bytes: &'a [u8],
     line: u32,
@@ -246,6 +267,25 @@ impl<'a> Packer<'a> {
             bytes.extend_from_slice(&checksum.to_le_bytes());
         }
         Self { bytes, line: 0 }
+    }
+
+    /// Contexts of one function mostly list the same plain locations, whose tags need no decoding.
+    #[inline(always)]
+    fn push_alike_sums(&mut self, a: &mut Entries, b: &mut Entries) {
+        const NOT_PLAIN: u8 = 0x80 | ((1 << TAG_BITS) - 1);
+        if a.line != self.line || b.line != self.line {
+            return;
+        }
+        while let (&[tag, ref rest_a @ ..], &[other, ref rest_b @ ..]) = (a.bytes, b.bytes)
+            && tag == other
+            && tag & NOT_PLAIN == 0
+        {
+            (a.bytes, b.bytes) = (rest_a, rest_b);
+            self.line += u32::from(tag >> TAG_BITS);
+            self.bytes.push(tag);
+            varint::push(self.bytes, varint::take(&mut a.bytes).saturating_add(varint::take(&mut b.bytes)));
+        }
+        (a.line, b.line) = (self.line, self.line);
     }
 
     #[inline(always)]

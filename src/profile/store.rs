@@ -18,6 +18,7 @@ pub struct Handle(pub(super) u32);
 
 const OWNED: u32 = 1 << 31;
 const SHARDS: u32 = 16;
+const SHARED_AT_ONCE: usize = 64;
 
 impl Handle {
     #[inline]
@@ -105,6 +106,27 @@ impl Sharer<'_> {
         shared.unwrap_or_else(|| self.replace(None, value))
     }
 
+    /// Like [`Self::share`] for each value, but waits for memory for many at once. `found` gets them in any order.
+    pub fn share_all<'v>(&self, values: impl Iterator<Item = (u32, &'v [u8])>, mut found: impl FnMut(u32, Handle)) {
+        let mut waiting = [const { Vec::new() }; SHARDS as usize];
+        let mut flush = |shard: usize, waiting: &mut Vec<(u64, u32, &[u8])>| {
+            let mut shard = lock(&self.shared[shard]);
+            waiting.iter().for_each(|&(hash, ..)| shard.prefetch_match(hash));
+            for (hash, id, value) in waiting.drain(..) {
+                found(id, shard.share(value, hash, self.hasher).unwrap_or_else(|| self.replace(None, value)));
+            }
+        };
+        for (id, value) in values {
+            let hash = self.hasher.hash_one(value);
+            let shard = shard_of(hash);
+            waiting[shard].push((hash, id, value));
+            if waiting[shard].len() == SHARED_AT_ONCE {
+                flush(shard, &mut waiting[shard]);
+            }
+        }
+        waiting.iter_mut().enumerate().for_each(|(shard, waiting)| flush(shard, waiting));
+    }
+
     pub fn replace(&self, old: Option<Handle>, value: &[u8]) -> Handle {
         lock(&self.owned).replace(old, value)
     }
@@ -131,6 +153,12 @@ struct Shard {
 }
 
 impl Shard {
+    /// Prefetches the value that most likely has this hash.
+    #[inline]
+    fn prefetch_match(&self, hash: u64) {
+        self.index.find(hash, |_| true).inspect(|&&handle| prefetch(&self.values[(handle / SHARDS) as usize]));
+    }
+
     /// Gives nothing once handles cannot address more.
     #[inline]
     fn share(&mut self, value: &[u8], hash: u64, hasher: &RandomState) -> Option<Handle> {
