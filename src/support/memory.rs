@@ -15,6 +15,17 @@ pub fn map_window(file: &File, offset: u64, len: usize) -> io::Result<Mmap> {
     unsafe { MmapOptions::new().offset(offset).len(len).populate().map(file) }
 }
 
+/// Has the kernel read further ahead in a file that is not cached. A pipe refuses the advice, to no harm.
+pub fn advise_sequential(file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the call touches no memory of this process.
+    unsafe {
+        libc::posix_fadvise(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, libc::POSIX_FADV_SEQUENTIAL);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
+}
+
 /// Zeroed words that take no memory until they are written.
 pub fn untouched_words(len: usize) -> Box<[AtomicU64]> {
     // SAFETY: all-zero bytes are a valid `AtomicU64`.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::error::{Error, Result, temporary_file_error};
+use crate::support::memory::advise_sequential;
 use crate::support::text::{is_utf16, utf16_error};
 
 pub type Stream = Box<dyn Read + Send>;
@@ -79,6 +80,7 @@ fn open_stream(path: &Path) -> Result<(Stream, Option<(File, u64)>)> {
             return Err(Error::new("this is a directory, not a file")
                 .fix("pass the files in it; for `perf record --threads`, pipe in the output of `perf script`"));
         }
+        advise_sequential(&file);
         plain = metadata.is_file().then(|| file.try_clone()).transpose()?.map(|file| (file, metadata.len()));
         raw = Box::new(file);
     }
