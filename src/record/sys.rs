@@ -11,11 +11,11 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use nix::errno::Errno;
+use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, signal};
 use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::sys::time::TimeSpec;
 use nix::sys::wait::waitpid;
-use nix::sys::{prctl, ptrace};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, pause};
 
 use super::lookahead::VectorState;
@@ -84,12 +84,6 @@ fn wait(kind: libc::idtype_t, id: libc::id_t, flags: c_int) -> nix::Result<libc:
         Errno::result(libc::waitid(kind, id, &mut info, libc::WEXITED | libc::WNOHANG | libc::__WALL | flags))?;
         Ok(info)
     }
-}
-
-/// Attaches to a thread and asks it to stop.
-pub(super) fn interrupt(thread: Pid) -> nix::Result<()> {
-    ptrace::seize(thread, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
-    ptrace::interrupt(thread)
 }
 
 /// Lets a stopped thread go, with the signal that it stopped for.

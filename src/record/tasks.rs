@@ -8,11 +8,13 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
+use nix::time::ClockId;
 use nix::unistd::{Pid, getpid};
 use procfs::FromRead;
 use procfs::process::{Schedstat, Stat};
 
-/// The search for new tasks waits this many times as long as it last took.
+/// The search for new tasks waits this many times the CPU time that it last took. Its wall time would also count waits
+/// for a processor or for an `exec`, and leave new tasks unseen for long.
 const SEARCH_PAUSE_FACTOR: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -108,11 +110,10 @@ impl Tasks {
 
     /// Looks for tasks that have started or ended, unless the last search is too recent.
     pub fn search(&mut self) -> Vec<TaskEvent> {
-        let started = Instant::now();
-        if started < self.next_search {
+        if Instant::now() < self.next_search {
             return Vec::new();
         }
-        let mut events = Vec::new();
+        let (started, mut events) = (own_cpu_time(), Vec::new());
         let alive: HashSet<Pid> = numbered_entries("/proc").collect();
         self.strangers.retain(|process| alive.contains(process));
         self.adopt_processes(&alive, &mut events);
@@ -136,7 +137,8 @@ impl Tasks {
         let ended: Vec<_> = self.tasks.extract_if(.., |id, _| !seen.contains(id)).collect();
         events.extend(ended.into_iter().rev().map(|(id, task)| TaskEvent::Ended { task: id, parent: task.parent }));
 
-        self.next_search = Instant::now() + (started.elapsed() * SEARCH_PAUSE_FACTOR).min(Duration::from_secs(1));
+        let cost = own_cpu_time().saturating_sub(started);
+        self.next_search = Instant::now() + (cost * SEARCH_PAUSE_FACTOR).min(Duration::from_secs(1));
         events
     }
 
@@ -207,6 +209,10 @@ impl Task {
         self.credit = (self.credit + ticks as f64 * stops_per_tick).min(MAX_CREDIT_TICKS * stops_per_tick);
         ticks > 0
     }
+}
+
+fn own_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }
 
 /// The process or thread IDs that name the entries of a directory.

@@ -51,7 +51,10 @@ impl Tracer {
 
     /// Asks a thread to stop. The tracer must not hold its process.
     pub fn interrupt(&mut self, task: TaskId) -> nix::Result<()> {
-        sys::interrupt(task.thread)?;
+        ptrace::seize(task.thread, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
+        let interrupt = |task: TaskId| ptrace::interrupt(task.thread).map(|()| task);
+        // Attaching waits for an `exec` to finish, which gives the thread its leader's number.
+        let task = interrupt(task).or_else(|_| interrupt(TaskId::leader(task.process)))?;
         self.by_process.insert(task.process, Attachment { task, transfer: None, checked: Instant::now() });
         Ok(())
     }

@@ -55,6 +55,21 @@ fn exec_by_one_of_several_threads_replaces_the_mappings() {
     }
 }
 
+/// A recorder that competes for a processor often attaches to a thread just as `exec` renumbers it.
+#[test]
+fn sampling_goes_on_after_an_exec_under_load() {
+    let sandboxes = [(); 6].map(|()| Sandbox::new());
+    for sandbox in &sandboxes {
+        sandbox.compile("scenarios.c", "successor", &["-no-pie", "-pthread", "-ldl", "-lutil"]);
+    }
+    std::thread::scope(|scope| {
+        for sandbox in &sandboxes {
+            let arguments = "--frequency 5000 ./scenarios exec_from_thread ./successor work 1";
+            scope.spawn(|| assert_eq!(sandbox.record(arguments).execs, ["scenarios", "successor"]));
+        }
+    });
+}
+
 #[test]
 fn libraries_that_come_and_go_have_mappings_and_build_ids() {
     let sandbox = Sandbox::new();
