@@ -36,9 +36,10 @@ impl Project {
         for directory in ["src", "bin"] {
             fs::create_dir(root.join(directory)).unwrap();
         }
-        for file in ["app.c", "Cargo.toml", "src/main.rs"] {
+        for file in ["app.c", "src/main.rs"] {
             fs::copy(example.join(file), root.join(file)).unwrap();
         }
+        fs::write(root.join("Cargo.toml"), "[package]\nname = 'app'\nedition = '2024'\n[workspace]\n").unwrap();
         symlink(env!("CARGO_BIN_EXE_profgen"), root.join("bin/profgen")).unwrap();
         for tool in ["clang", "llvm-profdata", "llvm-profgen"] {
             let name = format!("{tool}{LLVM_SUFFIX}");

@@ -33,7 +33,7 @@ enable_experimental_unrecoverable_data_corrupting_features = *
 
 def build_with_cargo(package: str, c_flags: str, rust_flags: str, scratch: Path) -> Path:
     run(
-        ["cargo", "build", "--release", "--locked", f"--target={TARGET}", f"--package={package}"],
+        ["cargo", "build", "--release", "--locked", f"--target={TARGET}", f"--package={package}", "--examples"],
         SOURCES,
         CARGO_TARGET_DIR=str(scratch),
         CC="clang-22",
@@ -43,7 +43,7 @@ def build_with_cargo(package: str, c_flags: str, rust_flags: str, scratch: Path)
         LIBCLANG_PATH="/usr/lib/llvm-22/lib",
         RUSTFLAGS=f"-C force-frame-pointers=yes {rust_flags}",
     )
-    return scratch / TARGET / "release" / package
+    return scratch / TARGET / "release" / "examples" / package
 
 
 def build_with_clang(source: Path, scratch: Path) -> Path:
