@@ -140,7 +140,10 @@ impl<'a, C: Correlation> Expander<'a, C> {
             if steps.is_empty() {
                 break;
             }
-            spans.extend(steps.iter().map(|(key, _)| self.expansion(key.step(), self.is_named(key.stack()))));
+            for of_stack in steps.chunk_by(|a, b| a.0.stack() == b.0.stack()) {
+                let is_named = self.is_named(of_stack[0].0.stack());
+                spans.extend(of_stack.iter().map(|(key, _)| self.expansion(key.step(), is_named)));
+            }
             spans.iter().filter_map(|span| self.expanded.get(span.start as usize)).for_each(prefetch);
             for ((key, count), span) in steps.drain(..).zip(spans.drain(..)) {
                 if key.stack() != current {
