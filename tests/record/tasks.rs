@@ -41,11 +41,18 @@ fn children_and_orphans_are_sampled() {
     assert_eq!(trace.parents[&child], parent);
 }
 
-#[test]
-fn exec_by_one_of_several_threads_replaces_the_mappings() {
+const EXEC_FROM_THREAD: &str = "--frequency 5000 ./scenarios exec_from_thread ./successor work 1";
+
+fn sandbox_with_successor() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.compile("scenarios.c", "successor", &["-no-pie", "-pthread", "-ldl", "-lutil"]);
-    let trace = sandbox.record("--frequency 5000 ./scenarios exec_from_thread ./successor work 1");
+    sandbox
+}
+
+#[test]
+fn exec_by_one_of_several_threads_replaces_the_mappings() {
+    let sandbox = sandbox_with_successor();
+    let trace = sandbox.record(EXEC_FROM_THREAD);
     assert_eq!(trace.execs, ["scenarios", "successor"]);
     // Both programs lie at the same addresses.
     let symbols = sandbox.symbols("scenarios");
@@ -58,14 +65,10 @@ fn exec_by_one_of_several_threads_replaces_the_mappings() {
 /// A recorder that competes for a processor often attaches to a thread just as `exec` renumbers it.
 #[test]
 fn sampling_goes_on_after_an_exec_under_load() {
-    let sandboxes = [(); 6].map(|()| Sandbox::new());
-    for sandbox in &sandboxes {
-        sandbox.compile("scenarios.c", "successor", &["-no-pie", "-pthread", "-ldl", "-lutil"]);
-    }
+    let sandboxes = [(); 6].map(|()| sandbox_with_successor());
     std::thread::scope(|scope| {
         for sandbox in &sandboxes {
-            let arguments = "--frequency 5000 ./scenarios exec_from_thread ./successor work 1";
-            scope.spawn(|| assert_eq!(sandbox.record(arguments).execs, ["scenarios", "successor"]));
+            scope.spawn(|| assert_eq!(sandbox.record(EXEC_FROM_THREAD).execs, ["scenarios", "successor"]));
         }
     });
 }
