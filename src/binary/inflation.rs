@@ -3,16 +3,19 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result, temporary_file_error};
 use crate::support::lock;
 
 /// Bytes that are inflated at a time.
-const STEP: usize = 120 << 10;
+const STEP: usize = 256 << 10;
+
+/// Steps that may wait for a reader to write them.
+const STEPS_AHEAD: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Codec {
@@ -20,25 +23,34 @@ pub enum Codec {
     Zstd,
 }
 
-/// Inflating and writing have a lock each, so that two threads can share the work.
+/// One thread can inflate while another writes.
 pub struct Inflation {
     len: usize,
-    /// With how much it has given. After a failure, and at the end, the decoder is gone.
-    decoder: Mutex<(Option<Box<dyn Read + Send>>, usize)>,
-    unwritten: Mutex<VecDeque<Vec<u8>>>,
+    state: Mutex<State>,
+    stepped: Condvar,
     writer: Mutex<()>,
     written: AtomicUsize,
 }
 
+#[derive(Default)]
+struct State {
+    /// Absent while a thread uses it, after a failure, and at the end.
+    decoder: Option<Box<dyn Read + Send>>,
+    failure: Option<String>,
+    inflated: usize,
+    unwritten: VecDeque<Vec<u8>>,
+    spare: Vec<Vec<u8>>,
+}
+
 impl Inflation {
     pub fn new(packed: impl Read + Send + 'static, codec: Codec, len: usize) -> Result<Self> {
-        let packed = BufReader::with_capacity(STEP, packed);
+        let packed = BufReader::with_capacity(STEP / 4, packed);
         let decoder: Box<dyn Read + Send> = match codec {
             Codec::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
         };
-        let decoder = Mutex::new((Some(decoder), 0));
-        Ok(Self { len, decoder, unwritten: Mutex::default(), writer: Mutex::default(), written: AtomicUsize::new(0) })
+        let state = Mutex::new(State { decoder: Some(decoder), ..State::default() });
+        Ok(Self { len, state, stepped: Condvar::new(), writer: Mutex::default(), written: AtomicUsize::new(0) })
     }
 
     /// Puts the bytes below `end` in `file`.
@@ -47,34 +59,65 @@ impl Inflation {
         while missing().is_some() {
             let _turn = lock(&self.writer);
             let Some(written) = missing() else { break };
-            let Some(bytes) = lock(&self.unwritten).pop_front() else {
-                self.inflate(written + 1)?;
-                continue;
-            };
+            let Some(bytes) = self.inflate(written + 1)?.unwritten.pop_front() else { break };
             if let Err(error) = file.write_all_at(&bytes, written as u64) {
                 // Otherwise another thread would write the next bytes in their place.
-                lock(&self.unwritten).push_front(bytes);
+                lock(&self.state).unwritten.push_front(bytes);
                 return Err(temporary_file_error(error));
             }
             self.written.store(written + bytes.len(), Ordering::Release);
+            let mut state = lock(&self.state);
+            if state.inflated < self.len {
+                state.spare.push(bytes);
+            }
         }
         Ok(())
     }
 
-    /// Inflates the bytes below `end`, and holds them until they are written.
-    pub fn inflate(&self, end: usize) -> Result<()> {
-        let damaged = |error: io::Error| Error::new(format_args!("a compressed section is damaged: {error}"));
-        loop {
-            let (slot, done) = &mut *lock(&self.decoder);
-            if *done >= end.min(self.len) {
-                return Ok(());
-            }
-            let mut bytes = vec![0; STEP.min(self.len - *done)];
-            let mut decoder = slot.take().ok_or_else(|| damaged(io::ErrorKind::InvalidData.into()))?;
-            decoder.read_exact(&mut bytes).map_err(damaged)?;
-            *done += bytes.len();
-            *slot = (*done < self.len).then_some(decoder);
-            lock(&self.unwritten).push_back(bytes);
+    /// Inflates until the end, or until told to stop. It leaves the writing to readers, as long as they keep up.
+    pub fn run_ahead(&self, file: &File, stop: &AtomicBool) -> Result<()> {
+        for step in (0..self.len.div_ceil(STEP)).take_while(|_| !stop.load(Ordering::Relaxed)) {
+            self.write(file, step.saturating_sub(STEPS_AHEAD) * STEP)?;
+            drop(self.inflate((step + 1) * STEP)?);
         }
+        Ok(())
+    }
+
+    /// Inflates the bytes below `end`, or waits for the thread that does.
+    fn inflate(&self, end: usize) -> Result<MutexGuard<'_, State>> {
+        let mut state = lock(&self.state);
+        while state.inflated < end.min(self.len) {
+            if let Some(failure) = &state.failure {
+                return Err(Error::new(format_args!("a compressed section is damaged: {failure}")));
+            }
+            state = match state.decoder.take() {
+                Some(decoder) => self.step(decoder, state),
+                None => self.stepped.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
+        Ok(state)
+    }
+
+    fn step(&self, mut decoder: Box<dyn Read + Send>, mut state: MutexGuard<State>) -> MutexGuard<'_, State> {
+        let (mut bytes, len) = (state.spare.pop().unwrap_or_default(), STEP.min(self.len - state.inflated));
+        drop(state);
+        bytes.resize(len, 0);
+        let outcome = decoder.read_exact(&mut bytes);
+
+        let mut state = lock(&self.state);
+        match outcome {
+            Ok(()) => {
+                state.inflated += len;
+                state.unwritten.push_back(bytes);
+            }
+            Err(error) => state.failure = Some(error.to_string()),
+        }
+        if state.inflated < self.len && state.failure.is_none() {
+            state.decoder = Some(decoder);
+        } else {
+            state.spare.clear();
+        }
+        self.stepped.notify_all();
+        state
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::Mmap;
 
@@ -39,9 +40,13 @@ impl Section {
         self.len
     }
 
-    /// If the section is compressed, inflates it as far as `end`. Whoever reads those bytes does the rest of the work.
-    pub fn inflate_ahead(&self, end: usize) -> Result<()> {
-        self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.inflate(end))
+    /// Runs `read`, which passes over the whole section. If that is compressed, another thread inflates it meanwhile.
+    pub fn while_inflating<T: Send>(&self, read: impl FnOnce() -> T + Send) -> T {
+        let Some(inflation) = &self.inflation else { return read() };
+        let is_done = AtomicBool::new(false);
+        let read = || (read(), is_done.store(true, Ordering::Relaxed)).0;
+        // A failure is left for `read` to meet, which can say where it is.
+        rayon::join(read, || inflation.run_ahead(&self.file, &is_done)).0
     }
 
     /// Makes the bytes below `end` readable.

@@ -40,9 +40,6 @@ const INDEXED: [SectionId; 5] = [
     SectionId::DebugTypes,
 ];
 
-/// Bytes by which inflating leads skimming. More than most units have, so that neither waits for the other.
-const INFLATED_AHEAD: usize = 4 << 20;
-
 /// Units that stay open because entries of other units refer to them.
 const CACHED_UNITS: usize = 32;
 
@@ -123,17 +120,22 @@ impl Files {
         })
     }
 
-    /// The offsets of the units. A compressed section is inflated a little ahead of them.
-    pub fn unit_offsets(&self) -> impl Iterator<Item = Result<usize>> + Send {
+    /// Runs `read` on the offsets of all units.
+    pub fn with_unit_offsets<T: Send>(&self, read: impl FnOnce(&mut Offsets) -> T + Send) -> T {
         let mut next = Some(0usize);
-        std::iter::from_fn(move || {
-            let (offset, info) = (next.take()?, self.main.get(SectionId::DebugInfo)?);
-            let end =
-                info.inflate_ahead(offset.saturating_add(INFLATED_AHEAD)).and_then(|()| self.main.unit_end(offset));
-            Some(end.transpose()?.inspect(|&end| next = Some(end)).map(|_| offset).in_file(&self.path))
-        })
+        let mut offsets = std::iter::from_fn(move || {
+            let offset = next.take()?;
+            let end = self.main.unit_end(offset).transpose()?;
+            Some(end.inspect(|&end| next = Some(end)).map(|_| offset).in_file(&self.path))
+        });
+        match self.main.get(SectionId::DebugInfo) {
+            Some(info) => info.while_inflating(|| read(&mut offsets)),
+            None => read(&mut offsets),
+        }
     }
 }
+
+type Offsets<'a> = dyn Iterator<Item = Result<usize>> + Send + 'a;
 
 /// Which `.debug_info` an entry is in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -66,16 +66,13 @@ impl DebugInfo {
         layout: &Layout,
     ) -> Result<Self> {
         let files = Files::open(file, supplement, package, binary_path)?;
-        // Finding the next unit inflates the section, so one worker inflates while the others skim.
-        let mut skimmed = (files.unit_offsets().zip(0u32..).par_bridge())
-            .map_init(
-                || Session::new(&files),
-                |session, (offset, index)| {
-                    let offset = offset?;
-                    session.visit(offset, |unit| skim::unit(unit, index, layout)).map(|unit| (offset, unit))
-                },
-            )
-            .collect::<Result<Vec<_>>>()?;
+        let skim = |session: &mut Session, (offset, index): (Result<usize>, u32)| {
+            let offset = offset?;
+            session.visit(offset, |unit| skim::unit(unit, index, layout)).map(|unit| (offset, unit))
+        };
+        let mut skimmed: Vec<_> = files.with_unit_offsets(|offsets| {
+            offsets.zip(0..).par_bridge().map_init(|| Session::new(&files), skim).collect::<Result<_>>()
+        })?;
         skimmed.sort_unstable_by_key(|&(offset, _)| offset);
 
         let units: Vec<usize> = skimmed.iter().map(|&(offset, _)| offset).collect();
