@@ -92,7 +92,7 @@ impl Key {
             .rotate_left(CACHE_BITS)
     }
 
-    /// Stacks that were made together stay together, as they lie close in the context tree.
+    /// Stacks that were made together stay together, so that the differences between their ids are small.
     #[inline]
     fn shard(self) -> usize {
         let spread = if self.stack().is_root() { self.step().source.0 >> 6 } else { self.stack().0 >> 8 };
@@ -255,6 +255,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+    use crate::aggregate::packed;
 
     #[test]
     fn counters_equal_a_plain_map() {
@@ -271,8 +272,14 @@ mod tests {
             cache.add(key.stack(), key.step(), count, random.bool(), &counters);
         }
         cache.flush(&counters);
-        let mut found: Vec<Counter> = counters.finish().iter().flat_map(PackedCounters::iter).collect();
+        let (shards, expected) = (counters.finish(), Vec::from_iter(expected));
+        let mut found: Vec<Counter> = shards.iter().flat_map(PackedCounters::iter).collect();
         found.sort_unstable();
-        assert_eq!(found, expected.into_iter().collect::<Vec<_>>());
+        assert_eq!(found, expected);
+
+        let of_stack = |(stack, bytes)| packed::steps(bytes).map(move |(step, count)| (Key::new(stack, step), count));
+        let mut found: Vec<Counter> = shards.iter().flat_map(PackedCounters::by_stack).flat_map(of_stack).collect();
+        found.sort_unstable();
+        assert_eq!(found, expected);
     }
 }

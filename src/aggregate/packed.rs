@@ -1,11 +1,16 @@
 //! Sorted counters at about seven bytes each.
 
 use super::counters::{Counter, Key, Step};
+use super::stacks::StackId;
 use crate::address::CodeAddress;
 use crate::support::{add, varint};
 
+/// The low bit of a difference between stacks. That between sources has it clear.
+const NEW_STACK: u8 = 1;
+
 /// Each counter is its *place*, a stack and a source, as the difference from the one before; then the distances of
-/// the target and the start from the source; and then the count.
+/// the target and the start from the source; and then the count. A new stack is a number of its own, after which
+/// sources count from 0 again.
 #[derive(Default)]
 pub struct PackedCounters(Vec<u8>);
 
@@ -17,6 +22,20 @@ impl PackedCounters {
     #[inline]
     pub fn iter(&self) -> Unpacker<'_> {
         Unpacker { bytes: &self.0, place: 0 }
+    }
+
+    /// Each stack with its counters, for [`steps`]. Equal counters have equal bytes, whatever their stack.
+    pub fn by_stack(&self) -> impl Iterator<Item = (StackId, &[u8])> {
+        let mut rest = self.iter();
+        std::iter::from_fn(move || {
+            rest.bytes.first()?;
+            rest.next_stack();
+            let start = rest.bytes;
+            while rest.bytes.first().is_some_and(|first| first & NEW_STACK == 0) {
+                varint::skip::<4>(&mut rest.bytes);
+            }
+            Some((StackId((rest.place >> 32) as u32), &start[..start.len() - rest.bytes.len()]))
+        })
     }
 
     /// Adds counters that are sorted and distinct. The old ones between them are copied without being unpacked.
@@ -36,6 +55,12 @@ impl PackedCounters {
     }
 }
 
+/// The counters of one stack.
+#[inline]
+pub fn steps(bytes: &[u8]) -> impl Iterator<Item = (Step, u64)> {
+    Unpacker { bytes, place: 0 }.map(|(key, count)| (key.step(), count))
+}
+
 #[derive(Clone, Copy)]
 pub struct Unpacker<'a> {
     bytes: &'a [u8],
@@ -44,13 +69,17 @@ pub struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     #[inline(always)]
+    fn next_stack(&mut self) {
+        if self.bytes[0] & NEW_STACK != 0 {
+            self.place = ((self.place >> 32) + (varint::take(&mut self.bytes) >> 1)) << 32;
+        }
+    }
+
+    #[inline(always)]
     fn next_place(&mut self) -> Option<u64> {
         self.bytes.first()?;
-        let first = varint::take(&mut self.bytes);
-        self.place = match first & 1 {
-            0 => self.place + (first >> 1),
-            _ => ((self.place >> 32) + (first >> 1)) << 32 | varint::take(&mut self.bytes),
-        };
+        self.next_stack();
+        self.place += varint::take(&mut self.bytes) >> 1;
         Some(self.place)
     }
 
@@ -88,12 +117,11 @@ impl Packer {
     #[inline(always)]
     fn push_place(&mut self, place: u64) {
         let stacks = (place >> 32) - (self.place >> 32);
-        if stacks == 0 {
-            varint::push(&mut self.bytes, (place - self.place) << 1);
-        } else {
-            varint::push(&mut self.bytes, stacks << 1 | 1);
-            varint::push(&mut self.bytes, (place as u32).into());
+        if stacks != 0 {
+            varint::push(&mut self.bytes, stacks << 1 | u64::from(NEW_STACK));
+            self.place = place >> 32 << 32;
         }
+        varint::push(&mut self.bytes, (place - self.place) << 1);
         self.place = place;
     }
 

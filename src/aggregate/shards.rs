@@ -24,10 +24,6 @@ pub struct NamedFrames {
 }
 
 impl NamedFrames {
-    pub fn is_empty(&self) -> bool {
-        self.frames.values().is_empty()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Location)> {
         self.frames.values().iter().map(|&(name, location)| (self.names.get(name), location))
     }

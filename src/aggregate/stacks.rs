@@ -55,6 +55,33 @@ impl Stacks {
     }
 }
 
+/// The way to a stack from the one before it in depth-first order.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    depth: u32,
+    /// At depth 0, the id of a root.
+    top: u32,
+}
+
+impl Turn {
+    pub fn to_root(root: StackId) -> Self {
+        Self { depth: 0, top: root.0 }
+    }
+
+    /// The root that it leads to, if it is one.
+    #[inline]
+    pub fn root(self) -> Option<StackId> {
+        (self.depth == 0).then_some(StackId(self.top))
+    }
+
+    /// `entries` is the stack before, from the outside in.
+    #[inline]
+    pub fn follow(self, entries: &mut Vec<u32>) {
+        entries.truncate(self.depth.saturating_sub(1) as usize);
+        entries.extend((self.depth != 0).then_some(self.top));
+    }
+}
+
 /// By id: a stack's parent, which has a lower id, and its top.
 #[derive(Default)]
 pub struct StackTable(Vec<(StackId, u32)>);
@@ -69,6 +96,36 @@ impl StackTable {
         (!stack.is_root()).then(|| self.0[stack.0 as usize])
     }
 
+    /// By id: the position of each stack, if each comes just before all that are above it.
+    pub fn depth_first_positions(&self) -> Vec<u32> {
+        // At first, how many stacks are above each. Once it has a position, the next position for those.
+        let mut above = vec![0; self.len()];
+        for (id, (parent, _)) in self.0.iter().enumerate().skip(StackId::FIRST as usize).rev() {
+            above[parent.0 as usize] += 1 + above[id];
+        }
+        let mut next_for_roots = 0;
+        let position = |id: usize| {
+            let count = above[id];
+            let next =
+                self.pop(StackId(id as u32)).map_or(&mut next_for_roots, |(parent, _)| &mut above[parent.0 as usize]);
+            let position = std::mem::replace(next, *next + 1 + count);
+            above[id] = position + 1;
+            position
+        };
+        (0..self.len()).map(position).collect()
+    }
+
+    /// By id.
+    pub fn into_turns(self) -> impl Iterator<Item = Turn> {
+        let mut depths = Vec::with_capacity(self.len());
+        (0..).map(StackId).zip(self.0).map(move |(id, (parent, top))| {
+            let turn =
+                if id.is_root() { Turn::to_root(id) } else { Turn { depth: 1 + depths[parent.0 as usize], top } };
+            depths.push(turn.depth);
+            turn
+        })
+    }
+
     /// Lists a stack from the outside in, and returns its root.
     #[inline]
     pub fn read(&self, mut stack: StackId, entries: &mut Vec<u32>) -> StackId {
@@ -79,5 +136,35 @@ impl StackTable {
         }
         entries.reverse();
         stack
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn turns_in_depth_first_order_lead_to_every_stack() {
+        let (mut random, stacks) = (fastrand::Rng::with_seed(1), Stacks::default());
+        let mut ids = vec![StackId::EMPTY, StackId::NAMED];
+        for _ in 0..2000 {
+            ids.push(stacks.push(ids[random.usize(..ids.len())], random.u32(..4)));
+        }
+        let table = stacks.finish();
+        let read = |id| {
+            let mut entries = Vec::new();
+            (table.read(StackId(id), &mut entries), entries)
+        };
+        let (expected, positions): (Vec<_>, _) =
+            ((0..table.len() as u32).map(read).collect(), table.depth_first_positions());
+        let mut visits: Vec<_> = positions.into_iter().zip(table.into_turns()).zip(expected).collect();
+        visits.sort_by_key(|&((position, _), _)| position);
+
+        let (mut root, mut entries) = (StackId::ABSENT, Vec::new());
+        for (index, ((position, turn), stack)) in (0..).zip(visits) {
+            turn.follow(&mut entries);
+            root = turn.root().unwrap_or(root);
+            assert_eq!((position, (root, entries.clone())), (index, stack));
+        }
     }
 }

@@ -41,6 +41,10 @@ impl Correlation for Addresses {
 }
 
 impl Placement<()> for AddressContexts {
+    type Prepared = ();
+
+    fn prepare(&mut self, (): (), _: &mut Contexts) {}
+
     fn enter(&mut self, _: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
         self.limits.apply(stack);
         let mut innermost = None;
@@ -53,10 +57,10 @@ impl Placement<()> for AddressContexts {
             (innermost, *call) = (Some(name), frame);
         }
         stack.pop();
-        self.node = innermost.map_or(Tree::ROOT, |innermost| contexts.shortened_node(&[stack], innermost));
+        self.node = innermost.map_or(Tree::ROOT, |innermost| contexts.shortened_node(stack, innermost));
     }
 
-    fn node(&mut self, (): (), _: &mut Contexts) -> NodeId {
+    fn node(&mut self, (): &(), _: &mut Contexts) -> NodeId {
         self.node
     }
 }

@@ -1,10 +1,5 @@
 //! Finds the node of a list of frames, once recursion is collapsed and the depth is cut.
 
-use std::hash::Hash;
-use std::ops::Range;
-
-use foldhash::HashMap;
-
 use super::recursion::ContextLimits;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -19,11 +14,9 @@ pub struct Contexts {
     limits: ContextLimits,
     frames: Interner<Frame>,
     notes: Vec<FrameNote>,
-    /// Numbers each search for repeated frames.
-    round: u64,
     callers: Vec<u32>,
-    /// The round that found no repeats among the callers, if one did.
-    callers_round: Option<u64>,
+    /// How many of the callers are the same frame as one before them.
+    repeats: usize,
     scratch: Vec<u32>,
     /// The frames of the last context, each with the node of its function. Most of them are those of the next, too.
     walked: Vec<(u32, NodeId)>,
@@ -32,10 +25,11 @@ pub struct Contexts {
     is_too_deep: bool,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct FrameNote {
-    /// The last round that met the frame.
-    round: u64,
+    function: NameId,
+    /// How often it is among the callers.
+    uses: u32,
     /// The last function that it called. Most frames only ever call one.
     callee: Option<(NameId, SiteId)>,
 }
@@ -47,9 +41,8 @@ impl Contexts {
             limits,
             frames: Interner::default(),
             notes: Vec::new(),
-            round: 0,
             callers: Vec::new(),
-            callers_round: None,
+            repeats: 0,
             scratch: Vec::new(),
             walked: Vec::new(),
             walked_callers: 0,
@@ -59,46 +52,40 @@ impl Contexts {
 
     pub fn frame_id(&mut self, frame: Frame) -> u32 {
         let id = self.frames.intern(frame);
-        self.notes.resize(self.frames.values().len(), FrameNote::default());
+        self.notes.resize(self.frames.values().len(), FrameNote { function: frame.0, uses: 0, callee: None });
         id
     }
 
     /// Sets the outer frames of the contexts that follow, outermost first.
     #[inline]
-    pub fn set_callers(&mut self, parts: &[&[u32]]) {
-        let mut callers = std::mem::take(&mut self.callers);
-        callers.clear();
-        parts.iter().for_each(|part| callers.extend_from_slice(part));
-        self.callers_round = (!self.has_repeats(&callers, None)).then_some(self.round);
-        (self.callers, self.walked_callers) = (callers, 0);
+    pub fn set_callers(&mut self, callers: &[u32]) {
+        let shared = self.callers.iter().zip(callers).take_while(|(old, new)| old == new).count();
+        self.truncate_callers(shared);
+        self.push_callers(&callers[shared..]);
     }
 
     /// The node of `leaf` when it is called through the callers and then `inliners`.
     #[inline]
     pub fn node(&mut self, inliners: &[u32], leaf: NameId) -> NodeId {
-        let depth = self.callers.len() + inliners.len();
+        let (outer, depth) = (self.callers.len(), self.callers.len() + inliners.len());
+        self.push_callers(inliners);
         let callers = std::mem::take(&mut self.callers);
-        let is_whole = self.callers_round.is_some()
-            && !self.has_repeats(inliners, self.callers_round)
-            && self.limits.allows_depth(depth)
-            && depth < limits::CONTEXT_DEPTH;
-        let node = if is_whole {
+        let node = if self.repeats == 0 && self.limits.allows_depth(depth) && depth < limits::CONTEXT_DEPTH {
             self.walk(self.walked_callers, &callers[self.walked_callers..]);
-            self.walked_callers = callers.len();
-            self.walk(callers.len(), inliners);
+            self.walked_callers = depth;
             self.callee(depth, leaf)
         } else {
-            self.shortened_node(&[&callers, inliners], leaf)
+            self.shortened_node(&callers, leaf)
         };
         self.callers = callers;
+        self.truncate_callers(outer);
         node
     }
 
-    /// The node of `leaf` when it is called through `parts` alone.
-    pub fn shortened_node(&mut self, parts: &[&[u32]], leaf: NameId) -> NodeId {
+    /// The node of `leaf` when it is called through `callers` alone.
+    pub fn shortened_node(&mut self, callers: &[u32], leaf: NameId) -> NodeId {
         let mut frames = std::mem::take(&mut self.scratch);
-        frames.clear();
-        parts.iter().for_each(|part| frames.extend_from_slice(part));
+        callers.clone_into(&mut frames);
         self.limits.apply(&mut frames);
         self.is_too_deep |= frames.len() >= limits::CONTEXT_DEPTH;
         frames.truncate(limits::CONTEXT_DEPTH);
@@ -117,14 +104,24 @@ impl Contexts {
         Err(Error::new(problem).fix("pass --csprof-max-context-depth"))
     }
 
-    /// Whether a frame occurs twice, or was met in the round `earlier`, whose marks are left as they are.
     #[inline]
-    fn has_repeats(&mut self, frames: &[u32], earlier: Option<u64>) -> bool {
-        self.round += 1;
-        frames.iter().any(|&frame| {
-            let last = &mut self.notes[frame as usize].round;
-            Some(*last) == earlier || std::mem::replace(last, self.round) == self.round
-        })
+    fn push_callers(&mut self, frames: &[u32]) {
+        for &frame in frames {
+            let uses = &mut self.notes[frame as usize].uses;
+            self.repeats += usize::from(*uses != 0);
+            *uses += 1;
+            self.callers.push(frame);
+        }
+    }
+
+    #[inline]
+    fn truncate_callers(&mut self, len: usize) {
+        for frame in self.callers.drain(len..) {
+            let uses = &mut self.notes[frame as usize].uses;
+            *uses -= 1;
+            self.repeats -= usize::from(*uses != 0);
+        }
+        self.walked_callers = self.walked_callers.min(len);
     }
 
     /// Makes `frames` the walked ones from `depth` on.
@@ -136,7 +133,7 @@ impl Contexts {
             self.walked.truncate(depth + shared);
         }
         for &frame in &frames[shared..] {
-            let node = self.callee(self.walked.len(), self.frames[frame].0);
+            let node = self.callee(self.walked.len(), self.notes[frame as usize].function);
             self.walked.push((frame, node));
         }
     }
@@ -155,31 +152,28 @@ impl Contexts {
     }
 }
 
-/// Lists of frame ids that are worked out once for each key.
-pub struct FrameLists<K> {
-    spans: HashMap<K, (Range<u32>, bool)>,
-    frames: Vec<u32>,
+/// Lists of frame ids, which share one allocation.
+#[derive(Default)]
+pub struct FrameLists(Vec<u32>);
+
+#[derive(Clone, Copy)]
+pub struct FrameList {
+    start: u32,
+    end: u32,
 }
 
-impl<K: Eq + Hash> FrameLists<K> {
-    pub fn new() -> Self {
-        Self { spans: HashMap::default(), frames: Vec::new() }
+impl FrameLists {
+    /// Takes the frames from the inside out.
+    pub fn add(&mut self, frames: impl Iterator<Item = Frame>, contexts: &mut Contexts) -> FrameList {
+        let start = self.0.len();
+        self.0.extend(frames.map(|frame| contexts.frame_id(frame)));
+        self.0[start..].reverse();
+        FrameList { start: start as u32, end: self.0.len() as u32 }
     }
 
-    /// `list` gives the frames from the inside out, and whether nothing outside them is known. They are returned from
-    /// the outside in.
+    /// Gives them from the outside in.
     #[inline]
-    pub fn get(
-        &mut self,
-        key: K,
-        contexts: &mut Contexts,
-        list: impl FnOnce() -> (Vec<Frame>, bool),
-    ) -> (&[u32], bool) {
-        let (span, is_cut) = self.spans.entry(key).or_insert_with(|| {
-            let ((frames, is_cut), start) = (list(), self.frames.len() as u32);
-            self.frames.extend(frames.into_iter().rev().map(|frame| contexts.frame_id(frame)));
-            (start..self.frames.len() as u32, is_cut)
-        });
-        (&self.frames[span.start as usize..span.end as usize], *is_cut)
+    pub fn get(&self, list: FrameList) -> &[u32] {
+        &self.0[list.start as usize..list.end as usize]
     }
 }

@@ -1,17 +1,19 @@
 //! Context-sensitive profiles keyed by lines.
 
-use super::contexts::{Contexts, FrameLists};
+use foldhash::HashMap;
+
+use super::contexts::{Contexts, FrameList, FrameLists};
 use super::finish::{Credit, Finisher, Own};
 use super::tally::{Correlation, Placement};
 use crate::address::CodeAddress;
 use crate::aggregate::counters::Step;
 use crate::aggregate::stacks::StackId;
 use crate::binary::Binary;
-use crate::dwarf::Run;
 use crate::dwarf::discriminator::Discriminators;
 use crate::format::unsymbolized::Item;
 use crate::options::GenerateOptions;
 use crate::profile::inline_paths::{Frame, PathId};
+use crate::profile::location::Location;
 use crate::profile::names::NameId;
 use crate::profile::samples::{Counted, Samples};
 use crate::profile::tree::{NodeId, Tree};
@@ -38,6 +40,21 @@ pub struct Lines<'a> {
 impl Lines<'_> {
     fn discriminators(&self) -> Discriminators {
         super::discriminators(self.binary, self.options)
+    }
+
+    fn base_frames(&self, frames: impl Iterator<Item = Frame>) -> impl Iterator<Item = Frame> {
+        let discriminators = self.discriminators();
+        frames.map(move |(name, raw)| (name, discriminators.base_location(raw)))
+    }
+
+    /// For a branch to the start of a function: that function, and the location of the branch if it has one.
+    #[inline]
+    fn call(&self, item: LineItem) -> Option<(NameId, Option<Location>)> {
+        let Item::Branch(source, target) = item.counted else { return None };
+        let callee = *self.symbols.callees.get(&target)?;
+        let mut runs =
+            self.symbols.source_map.within_from(item.first_run, source..CodeAddress(source.0.saturating_add(1)));
+        Some((callee, runs.next().map(|(_, run)| run.location)))
     }
 
     fn item(&self, counted: Item<CodeAddress>, path: Option<PathId>) -> LineItem {
@@ -77,26 +94,24 @@ impl Correlation for Lines<'_> {
 impl Finisher for Lines<'_> {
     type Scratch = Vec<Edge>;
 
+    const HAS_HEADS: bool = true;
+
+    /// The head count goes by the raw discriminator and all else by the base one, as in llvm-profgen.
+    #[inline]
+    fn head_of(&self, item: LineItem) -> Option<Frame> {
+        self.call(item).map(|(callee, call)| (callee, call.unwrap_or_default()))
+    }
+
     fn read_tally(&self, items: impl Iterator<Item = (LineItem, u64)> + Clone, own: &mut Own, edges: &mut Vec<Edge>) {
-        let (Symbols { source_map, callees, .. }, code, discriminators) =
-            (self.symbols, &self.binary.code, self.discriminators());
+        let (source_map, code, discriminators) = (&self.symbols.source_map, &self.binary.code, self.discriminators());
         let samples = &mut own.samples;
         let (mut weights, mut first_run) = ([0, 0], u32::MAX);
         for (item, count) in items.clone() {
             add(&mut weights[usize::from(item.is_inlined)], count);
-            match item.counted {
-                Item::Range(..) => first_run = first_run.min(item.first_run),
-                Item::Branch(source, target) => {
-                    let Some(&callee) = callees.get(&target) else { continue };
-                    let call =
-                        source_map.within_from(item.first_run, source..CodeAddress(source.0.saturating_add(1))).next();
-                    let call = call.map(|(_, run)| run.location);
-                    // The head count goes by the raw discriminator and all else by the base one, as in llvm-profgen.
-                    own.heads.push(((callee, call.unwrap_or_default()), count));
-                    call.into_iter().for_each(|call| {
-                        samples.push(discriminators.base_location(call), Counted::Calls(callee), count)
-                    });
-                }
+            if let Item::Range(..) = item.counted {
+                first_run = first_run.min(item.first_run);
+            } else if let Some((callee, Some(call))) = self.call(item) {
+                samples.push(discriminators.base_location(call), Counted::Calls(callee), count);
             }
         }
         // The same context can be reached both inlined and not. The greater weight decides.
@@ -137,8 +152,9 @@ pub struct LineContexts<'a> {
     lines: &'a Lines<'a>,
     /// The frames that unsymbolized profiles gave by name.
     named_frames: Vec<Frame>,
-    calls: FrameLists<CodeAddress>,
-    inliners: FrameLists<PathId>,
+    lists: FrameLists,
+    /// A call without debug info has no frames.
+    calls: HashMap<CodeAddress, Option<FrameList>>,
     callers: Vec<u32>,
     /// The node of all items under the current stack, whatever their own inline stacks.
     fixed_node: Option<NodeId>,
@@ -146,12 +162,20 @@ pub struct LineContexts<'a> {
 
 impl<'a> LineContexts<'a> {
     pub fn new(lines: &'a Lines, named_frames: Vec<Frame>) -> Self {
-        let (calls, inliners) = (FrameLists::new(), FrameLists::new());
-        Self { lines, named_frames, calls, inliners, callers: Vec::new(), fixed_node: None }
+        let (lists, calls) = Default::default();
+        Self { lines, named_frames, lists, calls, callers: Vec::new(), fixed_node: None }
     }
 }
 
 impl Placement<Option<PathId>> for LineContexts<'_> {
+    /// The frames around a function, and the function.
+    type Prepared = Option<(FrameList, NameId)>;
+
+    fn prepare(&mut self, leaf: Option<PathId>, contexts: &mut Contexts) -> Self::Prepared {
+        let (paths, path) = (&self.lines.symbols.paths, leaf?);
+        Some((self.lists.add(self.lines.base_frames(paths.callers(path)), contexts), paths.name(path)))
+    }
+
     fn enter(&mut self, root: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
         self.callers.clear();
         self.fixed_node = None;
@@ -162,32 +186,29 @@ impl Placement<Option<PathId>> for LineContexts<'_> {
             );
             return;
         }
-        let (Symbols { source_map, paths, .. }, discriminators) = (self.lines.symbols, self.lines.discriminators());
+        let Symbols { source_map, paths, .. } = self.lines.symbols;
         for call in stack.iter().copied().map(CodeAddress) {
-            let (frames, lacks_debug_info) = self.calls.get(call, contexts, || {
-                let frames =
-                    |run: &Run| [(paths.name(run.path), run.location)].into_iter().chain(paths.callers(run.path));
-                let frames = source_map.at(call).into_iter().flat_map(frames);
-                let frames: Vec<Frame> = frames.map(|(name, raw)| (name, discriminators.base_location(raw))).collect();
-                (frames, source_map.at(call).is_none())
+            let list = *self.calls.entry(call).or_insert_with(|| {
+                let run = source_map.at(call)?;
+                let frames = [(paths.name(run.path), run.location)].into_iter().chain(paths.callers(run.path));
+                Some(self.lists.add(self.lines.base_frames(frames), contexts))
             });
-            if lacks_debug_info {
+            if let Some(list) = list {
+                self.callers.extend_from_slice(self.lists.get(list));
+            } else {
                 // llvm-profgen gives up the whole context, and with it the samples. What lies inside is still good.
                 self.fixed_node = self.lines.options.llvm_compat.then_some(Tree::ROOT);
                 self.callers.clear();
             }
-            self.callers.extend_from_slice(frames);
         }
-        contexts.set_callers(&[&self.callers]);
+        contexts.set_callers(&self.callers);
     }
 
     #[inline]
-    fn node(&mut self, leaf: Option<PathId>, contexts: &mut Contexts) -> NodeId {
-        let (None, Some(path)) = (self.fixed_node, leaf) else { return self.fixed_node.unwrap_or(Tree::ROOT) };
-        let (paths, discriminators) = (&self.lines.symbols.paths, self.lines.discriminators());
-        let list =
-            || (paths.callers(path).map(|(name, raw)| (name, discriminators.base_location(raw))).collect(), false);
-        let (inliners, _) = self.inliners.get(path, contexts, list);
-        contexts.node(inliners, paths.name(path))
+    fn node(&mut self, leaf: &Self::Prepared, contexts: &mut Contexts) -> NodeId {
+        match (self.fixed_node, *leaf) {
+            (None, Some((inliners, function))) => contexts.node(self.lists.get(inliners), function),
+            (fixed_node, _) => fixed_node.unwrap_or(Tree::ROOT),
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! Context-sensitive profiles keyed by pseudo probes.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
-use super::contexts::{Contexts, FrameLists};
+use super::contexts::{Contexts, FrameList, FrameLists};
 use super::finish::{Credit, Finisher, Own};
 use super::recursion::ContextLimits;
 use super::tail_calls::TailCalls;
@@ -13,7 +15,7 @@ use crate::aggregate::stacks::StackId;
 use crate::binary::Binary;
 use crate::binary::functions::FunctionId;
 use crate::options::GenerateOptions;
-use crate::profile::inline_paths::{Frame, InlinePaths, PathId};
+use crate::profile::inline_paths::{Frame, PathId};
 use crate::profile::location::Location;
 use crate::profile::names::NameId;
 use crate::profile::samples::{Counted, Samples};
@@ -108,14 +110,24 @@ pub struct ProbeContexts<'a> {
     probes: &'a Probes,
     address_limits: ContextLimits,
     tail_calls: TailCalls,
-    functions: HashMap<CodeAddress, Option<FunctionId>>,
-    calls: FrameLists<CodeAddress>,
-    inliners: FrameLists<PathId>,
+    binary: &'a Binary,
+    lists: FrameLists,
+    calls: HashMap<CodeAddress, Spot>,
     /// The current stack. Each call comes with the range of `callers` that was its context.
-    stack: Vec<(CodeAddress, std::ops::Range<usize>)>,
+    stack: Vec<(CodeAddress, Range<usize>)>,
     callers: Vec<u32>,
     /// The function for which the callers of the current stack have been set.
     leaf_function: Option<Option<FunctionId>>,
+}
+
+/// A call, or a leaf.
+#[derive(Clone, Copy)]
+pub struct Spot {
+    /// The function that its address is in.
+    function: Option<FunctionId>,
+    frames: FrameList,
+    /// Whether nothing outside those frames is known.
+    is_cut: bool,
 }
 
 impl<'a> ProbeContexts<'a> {
@@ -126,74 +138,94 @@ impl<'a> ProbeContexts<'a> {
             probes,
             address_limits: ContextLimits::new(options).for_addresses(),
             tail_calls: TailCalls::new(binary, branches, options.max_search_depth),
-            functions: symbols.survey.calls.iter().map(|&call| (call, binary.functions.function_at(call))).collect(),
-            calls: FrameLists::new(),
-            inliners: FrameLists::new(),
+            binary,
+            lists: FrameLists::default(),
+            calls: HashMap::default(),
             stack: Vec::new(),
             callers: Vec::new(),
             leaf_function: None,
         }
     }
 
-    /// Appends to `frames` the tail calls between the current stack and `function`, and then `call`. Returns the
-    /// position in `frames` at which the context starts afresh, if it does.
     #[inline]
-    fn extend(
+    fn call(&mut self, address: CodeAddress, contexts: &mut Contexts) -> Spot {
+        self.calls.get(&address).copied().unwrap_or_else(|| {
+            let (paths, probes) = (&self.symbols.paths, self.probes);
+            let probe = probes.call_at(address).map(|(id, probe)| (probes.path_of(id), Location::probe(probe.index())));
+            let frames = probe.map(|(path, call)| [(paths.name(path), call)].into_iter().chain(paths.callers(path)));
+            let spot = self.spot(self.binary.functions.function_at(address), frames.into_iter().flatten(), contexts);
+            *self.calls.entry(address).or_insert(Spot { is_cut: spot.is_cut || probe.is_none(), ..spot })
+        })
+    }
+
+    /// `frames` is from the inside out. Index 0 is a call site that the compiler lost track of, so they are cut there.
+    fn spot(
         &mut self,
         function: Option<FunctionId>,
-        call: Option<CodeAddress>,
-        frames: &mut Vec<u32>,
+        frames: impl Iterator<Item = Frame>,
         contexts: &mut Contexts,
-    ) -> Option<usize> {
-        let jumps = self.stack.last().map_or(&[][..], |&(outer, _)| self.tail_calls.between(outer, function));
-        let mut start = None;
-        for &address in jumps.iter().chain(&call) {
-            let (added, is_cut) = self.calls.get(address, contexts, || match self.probes.call_at(address) {
-                Some((id, probe)) => probe_frames(&self.symbols.paths, self.probes.path_of(id), Some(probe.index())),
-                None => (Vec::new(), true),
-            });
-            start = if is_cut { Some(frames.len()) } else { start };
-            frames.extend_from_slice(added);
+    ) -> Spot {
+        let mut is_cut = false;
+        let known = frames.take_while(|(_, call)| {
+            is_cut = call.line == 0;
+            !is_cut
+        });
+        let frames = self.lists.add(known, contexts);
+        Spot { function, frames, is_cut }
+    }
+
+    /// Adds the tail calls between the current stack and `function` to `callers`, and returns the context there.
+    #[inline]
+    fn reach(&mut self, function: Option<FunctionId>, contexts: &mut Contexts) -> Range<usize> {
+        let Some((outer, mut context)) = self.stack.last().cloned() else {
+            self.callers.clear();
+            return 0..0;
+        };
+        self.callers.truncate(context.end);
+        for index in self.tail_calls.between(outer, function) {
+            let jump = self.call(self.tail_calls.jump(index), contexts);
+            context = self.extend(context, jump);
         }
-        start
+        context
+    }
+
+    /// `context` is at the end of `callers`.
+    #[inline]
+    fn extend(&mut self, context: Range<usize>, call: Spot) -> Range<usize> {
+        self.callers.extend_from_slice(self.lists.get(call.frames));
+        (if call.is_cut { context.end } else { context.start })..self.callers.len()
     }
 }
 
-/// The frames around a function from the inside out, starting with its own if it makes the call `index`. Index 0 is a
-/// call site that the compiler lost track of, so the frames are cut there.
-fn probe_frames(paths: &InlinePaths, path: PathId, index: Option<u32>) -> (Vec<Frame>, bool) {
-    let all = || index.map(|index| (paths.name(path), Location::probe(index))).into_iter().chain(paths.callers(path));
-    (all().take_while(|(_, call)| call.line != 0).collect(), all().any(|(_, call)| call.line == 0))
-}
-
 impl Placement<Leaf> for ProbeContexts<'_> {
+    /// With the function that its probes belong to.
+    type Prepared = (Spot, NameId);
+
+    fn prepare(&mut self, (path, function): Leaf, contexts: &mut Contexts) -> Self::Prepared {
+        let paths = &self.symbols.paths;
+        (self.spot(function, paths.callers(path), contexts), paths.name(path))
+    }
+
     fn enter(&mut self, _: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
         self.address_limits.apply(stack);
         let shared = self.stack.iter().zip(&*stack).take_while(|((known, _), call)| known.0 == **call).count();
         self.stack.truncate(shared);
-        let mut callers = std::mem::take(&mut self.callers);
-        let mut context = self.stack.last().map_or(0..0, |(_, context)| context.clone());
-        callers.truncate(context.end);
-        for call in stack[shared..].iter().copied().map(CodeAddress) {
-            let function = self.functions.get(&call).copied().flatten();
-            context = self.extend(function, Some(call), &mut callers, contexts).unwrap_or(context.start)..callers.len();
-            self.stack.push((call, context.clone()));
+        for address in stack[shared..].iter().copied().map(CodeAddress) {
+            let call = self.call(address, contexts);
+            let context = self.reach(call.function, contexts);
+            let context = self.extend(context, call);
+            self.stack.push((address, context));
         }
-        (self.callers, self.leaf_function) = (callers, None);
+        self.leaf_function = None;
     }
 
     #[inline]
-    fn node(&mut self, (path, function): Leaf, contexts: &mut Contexts) -> NodeId {
+    fn node(&mut self, &(Spot { function, frames, is_cut }, name): &Self::Prepared, contexts: &mut Contexts) -> NodeId {
         if self.leaf_function.replace(function) != Some(function) {
-            let mut jumps = Vec::new();
-            let fresh_start = self.extend(function, None, &mut jumps, contexts);
-            let callers = self.stack.last().map_or(&[][..], |(_, context)| &self.callers[context.clone()]);
-            contexts.set_callers(&fresh_start.map_or([callers, &jumps], |start| [&[], &jumps[start..]]));
+            let context = self.reach(function, contexts);
+            contexts.set_callers(&self.callers[context]);
         }
-        let paths = &self.symbols.paths;
-        match self.inliners.get(path, contexts, || probe_frames(paths, path, None)) {
-            (inliners, false) => contexts.node(inliners, paths.name(path)),
-            (inliners, true) => contexts.shortened_node(&[inliners], paths.name(path)),
-        }
+        let inliners = self.lists.get(frames);
+        if is_cut { contexts.shortened_node(inliners, name) } else { contexts.node(inliners, name) }
     }
 }

@@ -50,16 +50,20 @@ impl TailCalls {
         graph
     }
 
-    /// The jumps by which the call at `call` came to be in `function`.
+    /// The jumps by which the call at `call` came to be in `function`, for [`Self::jump`].
     #[inline]
-    pub fn between(&mut self, call: CodeAddress, function: Option<FunctionId>) -> &[CodeAddress] {
-        let Some(function) = function.filter(|function| self.jump_targets.contains(function)) else { return &[] };
-        let span = self.known.get(&(call, function)).cloned().unwrap_or_else(|| {
+    pub fn between(&mut self, call: CodeAddress, function: Option<FunctionId>) -> Range<u32> {
+        let Some(function) = function.filter(|function| self.jump_targets.contains(function)) else { return 0..0 };
+        self.known.get(&(call, function)).cloned().unwrap_or_else(|| {
             let start = self.paths.len() as u32;
             self.paths.extend(self.only_path(call, function).unwrap_or_default());
             self.known.entry((call, function)).or_insert(start..self.paths.len() as u32).clone()
-        });
-        &self.paths[span.start as usize..span.end as usize]
+        })
+    }
+
+    #[inline]
+    pub fn jump(&self, index: u32) -> CodeAddress {
+        self.paths[index as usize]
     }
 
     /// Finds a shortest path, and then makes sure that no other leaves it at any point.

@@ -20,22 +20,20 @@ const OWNED: u32 = 1 << 31;
 const SHARDS: u32 = 16;
 const SHARED_AT_ONCE: usize = 64;
 
+/// A longer value seldom has an equal, and if it were shared it would stay behind when its user is done with it.
+const SHORT_BYTES: usize = 48;
+
 impl Handle {
     #[inline]
     pub fn is_shared(self) -> bool {
         self.0 & OWNED == 0
     }
 
-    /// Its place in a cache of `len` slots.
-    #[inline]
-    pub fn slot(self, len: usize) -> usize {
-        ((u64::from(self.0.wrapping_mul(0x9e37_79b9)) * len as u64) >> 32) as usize
-    }
-
-    /// The same for a pair.
+    /// The place of a pair in a cache of `len` slots.
     #[inline]
     pub fn slot_with(self, other: Self, len: usize) -> usize {
-        Self(self.0.wrapping_mul(0x85eb_ca6b).rotate_left(15) ^ other.0).slot(len)
+        let mixed = (self.0.wrapping_mul(0x85eb_ca6b).rotate_left(15) ^ other.0).wrapping_mul(0x9e37_79b9);
+        ((u64::from(mixed) * len as u64) >> 32) as usize
     }
 }
 
@@ -81,10 +79,7 @@ impl Store {
     }
 
     pub fn release(&mut self, handle: Handle) {
-        if !handle.is_shared() {
-            self.owned.values[(handle.0 & !OWNED) as usize] = Box::default();
-            self.owned.free.push(handle.0 & !OWNED);
-        }
+        self.owned.release(handle);
     }
 
     /// Frees the index that finds equal values. Later ones are shared only among themselves.
@@ -106,25 +101,37 @@ impl Sharer<'_> {
         shared.unwrap_or_else(|| self.replace(None, value))
     }
 
-    /// Like [`Self::share`] for each value, but waits for memory for many at once. `found` gets them in any order.
-    pub fn share_all<'v>(&self, values: impl Iterator<Item = (u32, &'v [u8])>, mut found: impl FnMut(u32, Handle)) {
-        let mut waiting = [const { Vec::new() }; SHARDS as usize];
-        let mut flush = |shard: usize, waiting: &mut Vec<(u64, u32, &[u8])>| {
-            let mut shard = lock(&self.shared[shard]);
-            waiting.iter().for_each(|&(hash, ..)| shard.prefetch_match(hash));
-            for (hash, id, value) in waiting.drain(..) {
-                found(id, shard.share(value, hash, self.hasher).unwrap_or_else(|| self.replace(None, value)));
+    /// Stores many values, and shares the short ones. It waits for memory for many at once.
+    pub fn store_all<'v>(&self, values: impl ExactSizeIterator<Item = &'v [u8]>) -> Vec<Handle> {
+        let (mut handles, mut waiting) = (vec![Handle(0); values.len()], [const { Vec::new() }; SHARDS as usize]);
+        for (index, value) in values.enumerate() {
+            if value.len() > SHORT_BYTES {
+                handles[index] = self.replace(None, value);
+                continue;
             }
-        };
-        for (id, value) in values {
             let hash = self.hasher.hash_one(value);
-            let shard = shard_of(hash);
-            waiting[shard].push((hash, id, value));
-            if waiting[shard].len() == SHARED_AT_ONCE {
-                flush(shard, &mut waiting[shard]);
+            let waiting = &mut waiting[shard_of(hash)];
+            waiting.push((hash, index, value));
+            if waiting.len() == SHARED_AT_ONCE {
+                self.share_in_one_shard(waiting, &mut handles);
             }
         }
-        waiting.iter_mut().enumerate().for_each(|(shard, waiting)| flush(shard, waiting));
+        waiting.iter_mut().for_each(|waiting| self.share_in_one_shard(waiting, &mut handles));
+        handles
+    }
+
+    /// Each value comes with its hash and its index in `handles`.
+    fn share_in_one_shard(&self, values: &mut Vec<(u64, usize, &[u8])>, handles: &mut [Handle]) {
+        let Some(&(hash, ..)) = values.first() else { return };
+        let mut shard = lock(&self.shared[shard_of(hash)]);
+        values.iter().for_each(|&(hash, ..)| shard.prefetch_match(hash));
+        for (hash, index, value) in values.drain(..) {
+            handles[index] = shard.share(value, hash, self.hasher).unwrap_or_else(|| self.replace(None, value));
+        }
+    }
+
+    pub fn release(&self, handle: Handle) {
+        lock(&self.owned).release(handle);
     }
 
     pub fn replace(&self, old: Option<Handle>, value: &[u8]) -> Handle {
@@ -189,6 +196,13 @@ struct Owned {
 }
 
 impl Owned {
+    fn release(&mut self, handle: Handle) {
+        if !handle.is_shared() {
+            self.values[(handle.0 & !OWNED) as usize] = Box::default();
+            self.free.push(handle.0 & !OWNED);
+        }
+    }
+
     fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
         let reused = old.filter(|old| !old.is_shared()).map(|old| old.0 & !OWNED).or_else(|| self.free.pop());
         let index = reused.unwrap_or_else(|| {

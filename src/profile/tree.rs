@@ -19,6 +19,13 @@ pub struct NodeId(pub u32);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SiteId(u32);
 
+impl SiteId {
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.0
+    }
+}
+
 /// Ends a list of siblings, and stands for no value.
 const NONE: u32 = u32::MAX;
 
@@ -43,6 +50,8 @@ const IS_WIDE: u8 = 8;
 /// The node is gone, and its `first_child` is the node that took over its value.
 const IS_FORWARDED: u8 = 16;
 const IS_PINNED: u8 = 32;
+/// The node is gone, and nothing stands for it.
+const IS_DISCARDED: u8 = 64;
 
 pub struct Tree {
     pub names: Names,
@@ -92,7 +101,12 @@ impl Tree {
     /// The node's function, and the location of its call in the parent.
     #[inline]
     pub fn frame(&self, node: NodeId) -> Frame {
-        self.sites[self.node(node).site.0]
+        self.frame_at(self.site_of(node))
+    }
+
+    #[inline]
+    pub fn frame_at(&self, site: SiteId) -> Frame {
+        self.sites[site.0]
     }
 
     #[inline]
@@ -152,6 +166,18 @@ impl Tree {
     pub fn forward(&mut self, node: NodeId, successor: NodeId) {
         *self.marks_mut(node) |= IS_FORWARDED;
         self.node_mut(node).first_child = successor.0;
+    }
+
+    /// Records that a detached node will not be used again.
+    #[inline]
+    pub fn discard(&mut self, node: NodeId) {
+        *self.marks_mut(node) |= IS_DISCARDED;
+    }
+
+    /// It reads only the node's marks, which are far more likely to be in the cache than the node.
+    #[inline]
+    pub fn is_discarded(&self, node: NodeId) -> bool {
+        self.has_mark(node, IS_DISCARDED)
     }
 
     /// The node that stands for `node` now.
