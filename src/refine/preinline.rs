@@ -23,12 +23,16 @@ pub fn run(
     thresholds: Thresholds,
     options: &PreinlineOptions,
 ) {
-    let mut inliner = Inliner { profile, sizes, thresholds, options, caller: Samples::default(), inlined: Vec::new() };
+    let (caller, inlined, pairs) = Default::default();
+    let mut inliner = Inliner { profile, sizes, thresholds, options, caller, inlined, pairs };
+    let mut remaining = Vec::new();
     for function in order.into_iter().filter(|&function| !contexts.of(function).is_empty()) {
         let base = inliner.profile.tree.base(function);
-        let contexts = contexts.of(function);
-        for (index, &context) in contexts.iter().enumerate() {
-            inliner.prefetch(&contexts[index..]);
+        // Nearly all went into others when their callers were promoted.
+        remaining.clear();
+        remaining.extend(contexts.of(function).iter().filter(|&&context| !inliner.profile.tree.is_discarded(context)));
+        for (index, &context) in remaining.iter().enumerate() {
+            inliner.prefetch(&remaining[index..]);
             inliner.promote(context, base);
         }
         inliner.inline_into(function, base);
@@ -58,6 +62,8 @@ struct Inliner<'a> {
     caller: Samples,
     /// The base of the current function and what has been inlined into it, each with the index of its caller.
     inlined: Vec<(NodeId, Option<usize>)>,
+    /// Nodes that are about to be absorbed, each after its destination.
+    pairs: Vec<(NodeId, NodeId)>,
 }
 
 /// Only the rank is compared. Full ties fall as they do in libstdc++'s heap, which `BinaryHeap` matches.
@@ -120,19 +126,13 @@ impl Inliner<'_> {
 
     /// Each node is merged away at most once, so all promotions together take linear time.
     fn absorb(&mut self, destination: NodeId, source: NodeId, promoted: NodeId) {
-        let mut children = self.profile.tree.take_children(source);
+        let first = self.pairs.len();
+        self.pair_children(destination, source);
         let marks = self.profile.tree.attributes(source) & attribute::SHOULD_BE_INLINED;
         self.profile.move_samples(destination, source);
         self.profile.tree.add_attributes(destination, marks);
-        while let Some(child) = self.profile.tree.next(&mut children) {
-            let Profile { tree, store, .. } = &mut *self.profile;
-            tree.prefetch_sibling(children, 0);
-            tree.prefetch_sibling(tree.first_child(child), 0);
-            tree.value(child).inspect(|&value| store.prefetch(value));
-            let Some(counterpart) = tree.find_child(destination, tree.site_of(child)) else {
-                tree.attach(destination, child, tree.site_of(child));
-                continue;
-            };
+        for index in first..self.pairs.len() {
+            let (counterpart, child) = self.pairs[index];
             // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With
             // recursion collapsed it has only a head count, so this is common, and has to be matched.
             if counterpart == promoted {
@@ -144,7 +144,29 @@ impl Inliner<'_> {
             self.absorb(counterpart, child, promoted);
             if is_adopted {
                 self.profile.tree.forward(child, counterpart);
+            } else {
+                self.profile.tree.discard(child);
             }
+        }
+        self.pairs.truncate(first);
+    }
+
+    /// Moves the children of `source` that have no counterpart, and lists the rest. All that absorbing those will read
+    /// is asked for here, so that the waits overlap.
+    #[inline]
+    fn pair_children(&mut self, destination: NodeId, source: NodeId) {
+        let Profile { tree, store, .. } = &mut *self.profile;
+        let mut children = tree.take_children(source);
+        while let Some(child) = tree.next(&mut children) {
+            let Some(counterpart) = tree.find_child(destination, tree.site_of(child)) else {
+                tree.attach(destination, child, tree.site_of(child));
+                continue;
+            };
+            for node in [counterpart, child] {
+                tree.prefetch_sibling(tree.first_child(node), 0);
+                tree.value(node).inspect(|&value| store.prefetch(value));
+            }
+            self.pairs.push((counterpart, child));
         }
     }
 
