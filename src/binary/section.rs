@@ -119,3 +119,31 @@ impl Read for Stream {
         Ok(read)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::pipeline::with_threads;
+
+    /// Reads, in pieces and on `jobs` threads, a section that inflates to `bytes` and claims to be `len` long.
+    fn read_while_inflating(bytes: &[u8], len: usize, jobs: u16) -> Result<Vec<u8>> {
+        let (mut file, packed) = (tempfile::tempfile()?, zstd::encode_all(bytes, 1)?);
+        file.write_all(&packed)?;
+        let section = Section::new(Arc::new(file), 0, packed.len()).inflated(Codec::Zstd, len)?;
+        let read = || (0..len).step_by(100_000).map(|start| section.read(start, 100_000)).collect::<Result<Vec<_>>>();
+        Ok(with_threads(Some(jobs), || section.while_inflating(read))?.concat())
+    }
+
+    #[test]
+    fn a_long_section_inflates_whole_or_names_its_damage() {
+        let mut bytes = vec![0; 5_000_001];
+        fastrand::Rng::with_seed(1).fill(&mut bytes);
+        for jobs in [1, 2, 4] {
+            assert!(read_while_inflating(&bytes, bytes.len(), jobs).unwrap() == bytes);
+            let error = read_while_inflating(&bytes, bytes.len() + 1, jobs).unwrap_err().to_string();
+            assert!(error.contains("a compressed section is damaged"), "{error}");
+        }
+    }
+}
