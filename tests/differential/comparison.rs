@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 
 use crate::program::Program;
 use crate::support::command::{Outcome, PROFGEN};
+use crate::support::script::Script;
 use crate::support::{UNREFINED, profile};
 
 pub const LLVM_PROFGEN: &str = "llvm-profgen-22";
@@ -12,6 +13,9 @@ pub const FLAT: &str = "--ignore-stack-samples";
 
 /// The four modes, for a binary with probes.
 pub const MODES: [&str; 4] = ["", FLAT, "--use-dwarf-correlation", "--use-dwarf-correlation --ignore-stack-samples"];
+
+/// Enough that a profile which one order in five gives is missed less than once in a million.
+const SAMPLE_ORDERS: u64 = 64;
 
 pub struct Generated {
     pub profile: Vec<u8>,
@@ -40,7 +44,7 @@ impl Program {
     pub fn compare(&self, flags: &str) -> Vec<u8> {
         let (theirs, ours) = self.run_both(flags);
         if let Some(difference) = profile::difference(&theirs.profile, &ours.profile)
-            && !self.only_inlined_marks_differ(flags)
+            && !self.hash_order_explains(&ours.profile, flags)
         {
             // The check above has overwritten the outputs.
             self.scratch.write("llvm.prof", &theirs.profile);
@@ -78,14 +82,33 @@ impl Program {
         (self.llvm_profgen(flags), self.profgen(&format!("--llvm-compat --allow-empty {flags}")))
     }
 
-    /// A depth limit can give a function's inlined and out-of-line copies the
-    /// same line-based context. llvm-profgen then marks the context as inlined or not by the hash order of its samples,
-    /// and profgen by their weight. The mark steers the pre-inliner, so this looks at the contexts ahead of it.
-    fn only_inlined_marks_differ(&self, flags: &str) -> bool {
+    /// Recursion compression or a depth limit can give a function's inlined and out-of-line copies the same line-based
+    /// context. llvm-profgen then marks it as inlined or not by the hash order of its samples, and profgen by their
+    /// weight. A depth limit makes too many such contexts to find an order that marks them all as profgen does.
+    fn hash_order_explains(&self, ours: &[u8], flags: &str) -> bool {
         let has_marks = !flags.contains(FLAT) && !flags.contains("--skip-symbolization");
-        if !has_marks || !flags.contains("--csprof-max-context-depth") {
-            return false;
+        if has_marks && flags.contains("--csprof-max-context-depth") {
+            return self.only_inlined_marks_differ(flags);
         }
+        has_marks
+            && flags.contains(RECORDED)
+            && self.only_inlined_marks_differ(flags)
+            && self.some_sample_order_gives(ours, flags)
+    }
+
+    /// Whether llvm-profgen writes this very profile from the same samples, shuffled.
+    fn some_sample_order_gives(&self, wanted: &[u8], flags: &str) -> bool {
+        let mut recording = self.recording();
+        let flags = flags.replace("perf.script", "shuffled.script");
+        (0..SAMPLE_ORDERS).any(|seed| {
+            fastrand::Rng::with_seed(seed).shuffle(&mut recording.samples);
+            self.scratch.write("shuffled.script", Script::PLAIN.print(&recording.records()));
+            profile::difference(&self.llvm_profgen(&flags).profile, wanted).is_none()
+        })
+    }
+
+    /// The mark steers the pre-inliner, so this looks at the contexts ahead of it.
+    fn only_inlined_marks_differ(&self, flags: &str) -> bool {
         let shapes_contexts = |flag: &&str| {
             ["--binary", "--perfscript", "--use-dwarf", "--compress-recursion", "--csprof-max-context-depth"]
                 .iter()
