@@ -89,6 +89,7 @@ impl Session {
                     let started = Instant::now();
                     self.sampler.visit(task, position);
                     self.tasks.charge(task);
+                    self.tasks.note_stop(task);
                     self.due.retain(|&other| other != task);
                     // The thread has made no progress meanwhile.
                     self.next_tick += started.elapsed();

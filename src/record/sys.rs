@@ -34,6 +34,8 @@ pub(super) enum Stop {
     Signal(SignalNumber),
     /// Job control has stopped its process.
     Group,
+    /// It has run `exec`, and now has its leader's number.
+    Exec,
 }
 
 /// News of a child or a traced thread.
@@ -50,12 +52,13 @@ pub(super) enum Ending {
     Killed(SignalNumber),
 }
 
-/// The next pending event. The end of a thread is reported once, and a stop until the thread is let go.
+/// The next pending event. An end or an `exec` is reported once, and any other stop until the thread is let go.
 pub(super) fn poll_children() -> nix::Result<Option<(Pid, Event)>> {
     const SYSTEM_CALL: c_int = libc::SIGTRAP | 0x80;
     const INTERRUPT: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_STOP << 8;
+    const EXEC: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_EXEC << 8;
     // Collecting a stop takes its signal from the thread. Left in place, it is delivered even if the recorder dies.
-    let info = match wait(libc::P_ALL, 0, libc::WNOWAIT) {
+    let info = match wait(libc::P_ALL, 0, libc::WEXITED | libc::WNOWAIT) {
         Err(Errno::ECHILD) => return Ok(None),
         result => result?,
     };
@@ -67,12 +70,17 @@ pub(super) fn poll_children() -> nix::Result<Option<(Pid, Event)>> {
         (libc::CLD_KILLED | libc::CLD_DUMPED, _) => Event::Ended(Ending::Killed(status)),
         (_, INTERRUPT) => Event::Stopped(Stop::Interrupt),
         (_, SYSTEM_CALL) => Event::Stopped(Stop::SystemCall),
+        (_, EXEC) => Event::Stopped(Stop::Exec),
         _ if status >> 8 == libc::PTRACE_EVENT_STOP => Event::Stopped(Stop::Group),
         _ => Event::Stopped(Stop::Signal(status)),
     };
-    if matches!(event, Event::Ended(_)) {
-        // This fails if an `exec` in the thread's process has released it first.
-        let _ = wait(libc::P_PID, thread as libc::id_t, 0);
+    // This fails if an `exec` in the thread's process has released it first.
+    let collect = |kind| _ = wait(libc::P_PID, thread as libc::id_t, kind);
+    match event {
+        Event::Ended(_) => collect(libc::WEXITED),
+        // Until then, the kernel refuses requests under the thread's new number. This stop has no signal to lose.
+        Event::Stopped(Stop::Exec) => collect(libc::WSTOPPED),
+        Event::Stopped(_) => {}
     }
     Ok(Some((Pid::from_raw(thread), event)))
 }
@@ -81,7 +89,7 @@ fn wait(kind: libc::idtype_t, id: libc::id_t, flags: c_int) -> nix::Result<libc:
     // SAFETY: all zeros are a valid `siginfo_t`, and the call writes nothing else.
     unsafe {
         let mut info = mem::zeroed();
-        Errno::result(libc::waitid(kind, id, &mut info, libc::WEXITED | libc::WNOHANG | libc::__WALL | flags))?;
+        Errno::result(libc::waitid(kind, id, &mut info, libc::WNOHANG | libc::__WALL | flags))?;
         Ok(info)
     }
 }

@@ -45,10 +45,18 @@ impl TaskId {
         self.read("stat")
     }
 
-    /// How often the thread has been given a processor, if the kernel counts that.
-    fn turns(self) -> Option<u64> {
-        self.read::<Schedstat>("schedstat").map(|stat| stat.pcount).filter(|&turns| turns > 0)
+    /// How far the thread has run, if the kernel counts that.
+    fn progress(self) -> Option<Progress> {
+        let stat = self.read::<Schedstat>("schedstat").filter(|stat| stat.pcount > 0)?;
+        Some(Progress { turns: stat.pcount, nanoseconds: stat.sum_exec_runtime })
     }
+}
+
+/// A thread's use of processors. Its time lags by up to a clock tick, and its turns stand still while it keeps one.
+#[derive(Clone, Copy, PartialEq)]
+struct Progress {
+    turns: u64,
+    nanoseconds: u64,
 }
 
 pub(super) enum TaskEvent {
@@ -72,8 +80,8 @@ struct Task {
     credit: f64,
     /// Whether it ran between the last two searches. Only such threads are polled between searches.
     busy: bool,
-    /// Its turns on a processor when it was last stopped, until it has had another.
-    turns_at_stop: Option<u64>,
+    /// How far it had run when it was last stopped, until it runs further.
+    stopped_at: Option<Progress>,
 }
 
 /// The tasks that descend from the recorder.
@@ -155,8 +163,8 @@ impl Tasks {
             task.account(&stat, self.stops_per_tick);
             if stat.state == 'R' && task.credit > 0.0 {
                 // On a loaded machine, it may not have moved since its last stop.
-                task.turns_at_stop.take_if(|&mut turns| id.turns() != Some(turns));
-                due.extend(task.turns_at_stop.is_none().then_some(id));
+                task.stopped_at.take_if(|&mut progress| id.progress() != Some(progress));
+                due.extend(task.stopped_at.is_none().then_some(id));
             }
         }
         due
@@ -166,7 +174,13 @@ impl Tasks {
     pub fn charge(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get_mut(&id) {
             task.credit -= 1.0;
-            task.turns_at_stop = id.turns();
+        }
+    }
+
+    /// Keeps a stopped thread from being due until it has run again.
+    pub fn note_stop(&mut self, id: TaskId) {
+        if let Some(task) = self.tasks.get_mut(&id) {
+            task.stopped_at = id.progress();
         }
     }
 
@@ -192,7 +206,7 @@ impl Tasks {
             cpu_ticks: stat.utime + stat.stime,
             credit: self.stops_per_tick,
             busy: true,
-            turns_at_stop: None,
+            stopped_at: None,
         };
         self.tasks.insert(id, task);
         TaskEvent::Started { task: id, parent, name: stat.comm.clone() }

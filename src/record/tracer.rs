@@ -51,7 +51,9 @@ impl Tracer {
 
     /// Asks a thread to stop. The tracer must not hold its process.
     pub fn interrupt(&mut self, task: TaskId) -> nix::Result<()> {
-        ptrace::seize(task.thread, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
+        // An `exec` that ends other threads can cancel the interrupt. Without a stop of its own, the thread would stay
+        // attached for good.
+        ptrace::seize(task.thread, ptrace::Options::PTRACE_O_TRACESYSGOOD | ptrace::Options::PTRACE_O_TRACEEXEC)?;
         let interrupt = |task: TaskId| ptrace::interrupt(task.thread).map(|()| task);
         // Attaching waits for an `exec` to finish, which gives the thread its leader's number.
         let task = interrupt(task).or_else(|_| interrupt(TaskId::leader(task.process)))?;
@@ -70,8 +72,9 @@ impl Tracer {
         }
     }
 
+    /// A leader's number stands for whichever thread of its process is held, since `exec` may have renumbered that.
     pub fn forget(&mut self, thread: Pid) {
-        self.by_process.retain(|_, attachment| attachment.task.thread != thread);
+        self.by_process.retain(|&process, attachment| thread != attachment.task.thread && thread != process);
     }
 
     /// Forgets threads whose end brings no event: a leader that ends before its threads, or one that `exec` replaces.
@@ -107,7 +110,7 @@ impl Attachment {
         let Self { task, .. } = *self;
         if let Some(transfer) = self.transfer.take() {
             self.transfer = transfer.advance(task.thread, stop)?;
-        } else if stop != Stop::Group {
+        } else if !matches!(stop, Stop::Group | Stop::Exec) {
             let registers = ptrace::getregs(task.thread)?;
             if registers.cs != USER_CS {
                 visit(task, Position::ThirtyTwoBitCode);

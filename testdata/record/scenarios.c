@@ -19,6 +19,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -104,6 +105,45 @@ static void exec_from_thread(void) {
     start(spin_forever);
     start(work_then_exec);
     spin_forever(NULL);
+}
+
+static void *sleep_forever(void *unused) {
+    for (;;) pause();
+}
+
+static void *exec_next_in_chain(void *unused) {
+    char remaining[16];
+    sprintf(remaining, "%d", atoi(arguments[0]) - 1);
+    FOR_CPU_MILLISECONDS(2) {}
+    execl("./scenarios", "scenarios", "exec_chain", remaining, arguments[1], NULL);
+    abort();
+}
+
+// Arguments: how often to exec before working, and which of two threads does it, "leader" or "other".
+static void exec_chain(void) {
+    if (atoi(arguments[0]) == 0) return (void)work_a(NULL);
+    int by_leader = strcmp(arguments[1], "leader") == 0;
+    start(by_leader ? sleep_forever : exec_next_in_chain);
+    (by_leader ? exec_next_in_chain : sleep_forever)(NULL);
+}
+
+// A child traces this process during work_b. It lets go by exiting, which does not interrupt the work.
+static void traced_for_a_while(void) {
+    int channel[2];
+    char byte = 0;
+    assert(socketpair(AF_UNIX, SOCK_STREAM, 0, channel) == 0);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    if (fork() == 0) {
+        close(channel[0]);
+        // The recorder may be attached just now.
+        for (int tries = 0; ptrace(PTRACE_SEIZE, getppid(), 0, 0) != 0; tries++) assert(tries < 5000), usleep(1000);
+        _exit(write(channel[1], &byte, 1) != 1 || read(channel[1], &byte, 1) != 0);
+    }
+    close(channel[1]);
+    assert(read(channel[0], &byte, 1) == 1);
+    work_b(NULL);
+    close(channel[0]);
+    work_a(NULL);
 }
 
 static void plugins(void) {
@@ -314,6 +354,8 @@ int main(int argc, char **argv) {
         SCENARIO(threads),
         SCENARIO(forks),
         SCENARIO(exec_from_thread),
+        SCENARIO(exec_chain),
+        SCENARIO(traced_for_a_while),
         SCENARIO(plugins),
         SCENARIO(signals),
         SCENARIO(job_control),

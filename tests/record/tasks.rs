@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use object::Object;
 
 use crate::perf_data::Trace;
-use crate::sandbox::{PROFGEN, Sandbox, succeed};
+use crate::sandbox::{PROFGEN, Sandbox, succeed, text};
 
 /// The process and thread that ran each of the three work functions.
 fn workers(sandbox: &Sandbox, trace: &Trace) -> [(u32, u32); 3] {
@@ -71,6 +71,25 @@ fn sampling_goes_on_after_an_exec_under_load() {
             scope.spawn(|| assert_eq!(sandbox.record(EXEC_FROM_THREAD).execs, ["scenarios", "successor"]));
         }
     });
+}
+
+/// An `exec` that ends other threads can cancel a pending stop. Among so many, some meet one.
+#[test]
+fn sampling_goes_on_after_many_execs() {
+    let sandbox = Sandbox::new();
+    for thread in ["leader", "other"] {
+        let trace = sandbox.record(&format!("--frequency 5000 ./scenarios exec_chain 200 {thread}"));
+        assert!(!trace.samples_in(&sandbox.symbols("scenarios")["work_a"]).is_empty(), "{thread}");
+    }
+}
+
+#[test]
+fn a_process_is_reported_while_another_traces_it_and_sampled_afterwards() {
+    let sandbox = Sandbox::new();
+    let output = succeed(&mut sandbox.recorder("./scenarios traced_for_a_while"));
+    assert!(text(&output.stderr).contains("stops were refused"), "{}", text(&output.stderr));
+    let (trace, symbols) = (sandbox.trace(), sandbox.symbols("scenarios"));
+    assert_eq!(["work_b", "work_a"].map(|name| trace.samples_in(&symbols[name]).is_empty()), [true, false]);
 }
 
 #[test]
