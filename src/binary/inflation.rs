@@ -88,7 +88,8 @@ impl Inflation {
         let mut state = lock(&self.state);
         while state.inflated < end.min(self.len) {
             if let Some(failure) = &state.failure {
-                return Err(Error::new(format_args!("a compressed section is damaged: {failure}")));
+                let error = Error::new(format_args!("a compressed section is damaged: {failure}"));
+                return Err(error.fix("copy or build the file again"));
             }
             state = match state.decoder.take() {
                 Some(decoder) => self.step(decoder, state),

@@ -144,6 +144,7 @@ mod tests {
             assert!(read_while_inflating(&bytes, bytes.len(), jobs).unwrap() == bytes);
             let error = read_while_inflating(&bytes, bytes.len() + 1, jobs).unwrap_err().to_string();
             assert!(error.contains("a compressed section is damaged"), "{error}");
+            assert!(error.contains("copy or build the file again"), "{error}");
         }
     }
 }

@@ -133,6 +133,10 @@ static void traced_for_a_while(void) {
     char byte = 0;
     assert(socketpair(AF_UNIX, SOCK_STREAM, 0, channel) == 0);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    // The child resumes no stop, so a stray signal would hang both.
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
     if (fork() == 0) {
         close(channel[0]);
         // The recorder may be attached just now.
