@@ -21,7 +21,7 @@ Examples:
 llvm-profgen's flags work too, with one dash or two; --help lists them all.";
 
 /// Switches that LLVM does not have, and that so need not take a value.
-const OWN_SWITCHES: [&str; 5] = ["allow_empty", "ignore_build_id", "llvm_compat", "quiet", "time"];
+const OWN_SWITCHES: [&str; 4] = ["allow_empty", "ignore_build_id", "quiet", "time"];
 
 const LISTING_FLAGS: [&str; 5] = [
     "show-disassembly-only",

@@ -197,7 +197,7 @@ impl Placement<Option<PathId>> for LineContexts<'_> {
                 self.callers.extend_from_slice(self.lists.get(list));
             } else {
                 // llvm-profgen gives up the whole context, and with it the samples. What lies inside is still good.
-                self.fixed_node = self.lines.options.llvm_compat.then_some(Tree::ROOT);
+                self.fixed_node = self.lines.options.compat.drops_contexts_without_debug_info.then_some(Tree::ROOT);
                 self.callers.clear();
             }
         }

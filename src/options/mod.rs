@@ -1,6 +1,7 @@
 //! Every option, in groups that follow the stages. One definition gives parsing, help, the man page and completions.
 
 mod check;
+mod compat;
 mod idle;
 mod outputs;
 mod tuning;
@@ -8,6 +9,7 @@ mod tuning;
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
+pub use compat::Compat;
 pub use tuning::{GenerateOptions, PreinlineOptions, RefineOptions};
 
 use crate::format::Format;

@@ -2,6 +2,8 @@
 
 use clap::{Args, value_parser};
 
+use super::Compat;
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Generating")]
 pub struct GenerateOptions {
@@ -9,11 +11,10 @@ pub struct GenerateOptions {
     #[arg(long)]
     pub ignore_stack_samples: bool,
 
-    /// Reproduce the two faults of llvm-profgen 22 that profgen corrects
-    ///
-    /// A frame without debug info then erases a line-based context, and discarded code at address 0 upsets zero-fill.
-    #[arg(long, hide_short_help = true)]
-    pub llvm_compat: bool,
+    /// Write the profile of this release of llvm-profgen, 22 or 23, faults included; alone, the flag means 22
+    #[arg(long = "llvm-compat", value_name = "RELEASE", value_parser = Compat::parse, hide_short_help = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "off", default_missing_value = "22")]
+    pub compat: Compat,
 
     /// List the lines of unsampled functions too, with counts of 0 (flat)
     #[arg(long, hide_short_help = true)]

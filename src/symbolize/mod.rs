@@ -74,7 +74,8 @@ pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<
 
     // llvm-profgen marks external addresses as 1, and then finds discarded code there.
     let is_entered = survey.branches.last().is_some_and(|((source, _), _)| source.is_external());
-    if options.generate.llvm_compat && is_entered && is_line_based && !symbolizer.symbols.spans.is_empty() {
+    let compat = options.generate.compat;
+    if compat.calls_from_discarded_code && is_entered && is_line_based && !symbolizer.symbols.spans.is_empty() {
         let Symbolizer { names, symbols, .. } = &mut symbolizer;
         symbols.external_caller = binary.debug_info.discarded_code(names, &mut symbols.paths)?;
     }

@@ -27,7 +27,7 @@ pub fn with_fill(ranges: &[PairCount], Binary { functions, layout, .. }: &Binary
     filled.sort_unstable();
     filled.dedup();
     let mut fill: Vec<CodeRange> = filled.into_iter().flat_map(|function| functions.ranges(function)).collect();
-    if options.generate.llvm_compat {
+    if options.generate.compat.fills_discarded_code {
         // Left as they are, ranges that share only a start or only an end upset the sweep as they do llvm-profgen's.
         let is_counted = |range: &CodeRange| {
             let found = ranges.binary_search_by_key(&(range.start, CodeAddress(range.end.0 - 1)), |&(key, _)| key);

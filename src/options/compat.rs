@@ -1,0 +1,38 @@
+//! What `--llvm-compat` stands for: the behaviours in which profgen and the releases of llvm-profgen differ.
+//!
+//! The flag is resolved here, once. Each behaviour is read in one place, and has a row in `docs/compatibility.md`.
+
+/// Each field is something that a release of llvm-profgen does, and that profgen by default does not.
+#[derive(Clone, Copy)]
+pub struct Compat {
+    /// A frame without debug info erases a line-based context, and its samples with it.
+    pub drops_contexts_without_debug_info: bool,
+    /// Code that the linker discarded, and left at address 0, takes part in zero-fill.
+    pub fills_discarded_code: bool,
+    /// Calls from outside the binary are listed as made by discarded code.
+    pub calls_from_discarded_code: bool,
+}
+
+impl Compat {
+    /// The default: every correction is made.
+    const OFF: Self = Self {
+        drops_contexts_without_debug_info: false,
+        fills_discarded_code: false,
+        calls_from_discarded_code: false,
+    };
+
+    const LLVM_22: Self =
+        Self { drops_contexts_without_debug_info: true, fills_discarded_code: true, calls_from_discarded_code: true };
+
+    const LLVM_23: Self = Self::LLVM_22;
+
+    /// Resolves the flag's value.
+    pub fn parse(release: &str) -> Result<Self, &'static str> {
+        match release {
+            "off" => Ok(Self::OFF),
+            "22" => Ok(Self::LLVM_22),
+            "23" => Ok(Self::LLVM_23),
+            _ => Err("expected 22, 23 or off"),
+        }
+    }
+}
