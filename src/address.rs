@@ -10,6 +10,14 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RuntimeAddress(pub u64);
 
+impl RuntimeAddress {
+    /// Whether it lies in the upper half of the address space.
+    #[inline]
+    pub fn is_in_kernel(self) -> bool {
+        self.0 >> 63 == 1
+    }
+}
+
 /// A position in an ELF file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileOffset(pub u64);

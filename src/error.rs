@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::support::text::Printable;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why no profile was written. Its text names the file, the cause and, where there is one, the fix.
@@ -48,10 +50,13 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(file) = &self.0.file {
-            write!(f, "{}: ", file.display())?;
+            write!(f, "{}: ", Printable(file.as_os_str().as_encoded_bytes()))?;
         }
-        f.write_str(&self.0.problem)?;
-        self.0.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+        write!(f, "{}", Printable(&self.0.problem))?;
+        if let Some(fix) = &self.0.fix {
+            write!(f, "\n  fix: {}", Printable(fix))?;
+        }
+        Ok(())
     }
 }
 

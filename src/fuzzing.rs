@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use crate::account::stages::Stages;
+use crate::format::destination::Destination;
 use crate::format::output::Output;
 use crate::options::Options;
 use crate::{cli, pipeline};
@@ -21,7 +22,8 @@ impl PreparedJob {
 
     /// Discards the profile. Returns the messages that a user would see.
     pub fn run(&self) -> Result<Vec<String>, String> {
-        let output = Output::create(Path::new("/dev/null")).expect("a writable /dev/null");
+        let nowhere = Path::new("/dev/null");
+        let output = Output::create(nowhere, Destination::Stream(nowhere.into())).expect("a writable /dev/null");
         let profiles = pipeline::write_profiles(&self.0, &mut Stages::new(&mut |_| {}), &mut [output], &mut Vec::new());
         let warnings = profiles.map_err(|error| error.to_string())?.into_iter().flat_map(|profile| profile.warnings);
         Ok(warnings.map(|warning| warning.message).collect())

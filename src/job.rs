@@ -33,13 +33,13 @@ impl Job {
     /// Sets where the profile goes. The default is the binary's name with `.prof` added, in the current folder.
     #[must_use]
     pub fn output(self, path: impl AsRef<Path>) -> Self {
-        self.path("--output=", path.as_ref())
+        self.without("--output=").path("--output=", path.as_ref())
     }
 
     /// Sets the profile's format. The default is [`Format::Extbinary`].
     #[must_use]
     pub fn format(self, format: Format) -> Self {
-        self.flag(format!("--format={format:?}").to_lowercase())
+        self.without("--format=").flag(format!("--format={format:?}").to_lowercase())
     }
 
     /// Adds one argument of the command line, such as `--ignore-stack-samples` or `--jobs=4`.
@@ -65,7 +65,12 @@ impl Job {
     /// As for [`Job::run`].
     pub fn run_observed(&self, mut observer: impl FnMut(&Stage) + Send) -> Result<Outcome, Error> {
         let options = cli::arguments::parse_job(&self.arguments)?;
-        pipeline::run(&options, &mut observer).map(Outcome)
+        pipeline::run(&options, &mut observer)?.commit().map(Outcome)
+    }
+
+    fn without(mut self, flag: &str) -> Self {
+        self.arguments.retain(|argument| !argument.as_encoded_bytes().starts_with(flag.as_bytes()));
+        self
     }
 
     fn path(self, flag: &str, path: &Path) -> Self {

@@ -6,9 +6,9 @@ use crate::account::stages::{Stage, Stages};
 use crate::account::{Account, ProfileAccount};
 use crate::aggregate::{Counts, aggregate};
 use crate::binary::Binary;
-use crate::error::{Error, InFile, Result};
-use crate::format::output::Output;
-use crate::options::Options;
+use crate::error::{Error, Result};
+use crate::format::output::{self, Output};
+use crate::options::{Options, Outputs};
 use crate::profile::{Profile, Shape};
 use crate::refine::refine;
 use crate::report::lines::HotLines;
@@ -18,14 +18,24 @@ use crate::symbolize::sizes::Sizes;
 use crate::symbolize::{Symbolized, symbolize};
 use crate::{format, generate, limits, symbolize};
 
+/// A run whose outputs are written, and have not replaced anything yet.
+pub struct Finished {
+    pub account: Account,
+    outputs: Vec<Output>,
+}
+
+impl Finished {
+    pub fn commit(self) -> Result<Account> {
+        output::commit(self.outputs)?;
+        Ok(self.account)
+    }
+}
+
 /// Calls `observer` as each stage ends.
-pub fn run(options: &Options, observer: &mut (dyn FnMut(&Stage) + Send)) -> Result<Account> {
+pub fn run(options: &Options, observer: &mut (dyn FnMut(&Stage) + Send)) -> Result<Finished> {
     let start = Instant::now();
     options.check()?;
-    options.output.output_dir.iter().try_for_each(|folder| std::fs::create_dir_all(folder).in_file(folder))?;
-    let mut outputs = options.output_paths().iter().map(|path| Output::create(path)).collect::<Result<Vec<_>>>()?;
-    let mut statistics = options.output.stats_json.as_deref().map(Output::create).transpose()?;
-    let mut page = options.output.report.as_deref().map(Output::create).transpose()?;
+    let Outputs { profiles: mut outputs, mut statistics, report: mut page } = options.open_outputs()?;
 
     let mut stages = Stages::new(observer);
     let mut digests = Vec::new();
@@ -43,9 +53,8 @@ pub fn run(options: &Options, observer: &mut (dyn FnMut(&Stage) + Send)) -> Resu
     if let Some(output) = &mut page {
         output.write(|out| Ok(report::write(out, &account, &digests)?))?;
     }
-    // Nothing replaces an earlier file until everything has been written.
-    outputs.into_iter().chain(statistics).chain(page).try_for_each(Output::commit)?;
-    Ok(account)
+    outputs.extend(statistics.into_iter().chain(page));
+    Ok(Finished { account, outputs })
 }
 
 /// Runs `work` on a pool of its own, whose threads are gone when it returns.

@@ -2,25 +2,12 @@
 
 use std::fmt;
 
-use bstr::ByteSlice;
 use indicatif::{HumanBytes, HumanCount};
 
-use super::{Account, ProfileAccount};
+use super::{Account, Corrected, Printable, ProfileAccount};
 
 /// Other files that the account names; the rest are summed.
 const NAMED_FILES: usize = 3;
-
-/// Text from an input, with its control characters escaped so that it cannot drive the terminal.
-pub struct Printable<T>(pub T);
-
-impl<T: AsRef<[u8]>> fmt::Display for Printable<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .as_ref()
-            .chars()
-            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
-    }
-}
 
 pub fn thousands(count: u64) -> HumanCount {
     HumanCount(count)
@@ -64,6 +51,16 @@ impl fmt::Display for ProfileAccount {
                 samples.dropped.causes().map(|(count, cause)| format!("{} {cause}", thousands(count))).collect();
             if !causes.is_empty() {
                 writeln!(f, "dropped  {}", causes.join(", "))?;
+            }
+            let Corrected { repeated_branch, stack_repaired, stack_shortened } = samples.corrected;
+            let corrections = [
+                (repeated_branch, "with the newest branch twice"),
+                (stack_repaired.saturating_add(stack_shortened), "with a call stack later than its branches"),
+            ];
+            let made = corrections.iter().filter(|(count, _)| *count != 0);
+            let made: Vec<_> = made.map(|&(count, flaw)| format!("{} {flaw}", thousands(count))).collect();
+            if !made.is_empty() {
+                writeln!(f, "mended   {}", made.join(", "))?;
             }
             writeln!(f, "taken    {}", self.places())?;
         }

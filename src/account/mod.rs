@@ -2,16 +2,19 @@
 //!
 //! These structures are the JSON of `--stats-json`, so a field is never removed or given another meaning.
 
+mod advice;
 mod display;
 pub mod reading;
 pub mod stages;
 pub mod warning;
 pub mod written;
 
-pub use display::{Printable, counted, percent, thousands};
+pub use display::{counted, percent, thousands};
 use serde::Serialize;
 use stages::Stage;
 use warning::Warning;
+
+pub use crate::support::text::Printable;
 
 #[derive(Serialize, Debug)]
 pub struct Account {
@@ -46,6 +49,15 @@ pub struct SampleAccount {
     /// Samples taken while the program was in the binary. Others can still have branches there.
     pub in_binary: u64,
     pub dropped: Dropped,
+    pub corrected: Corrected,
+}
+
+/// Samples that were used, after a flaw of the hardware was undone.
+#[derive(Serialize, Debug, Default)]
+pub struct Corrected {
+    pub repeated_branch: u64,
+    pub stack_repaired: u64,
+    pub stack_shortened: u64,
 }
 
 /// With `used`, these add up to `read`.

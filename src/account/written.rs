@@ -18,6 +18,11 @@ const RUNS_WITH_A_DISCRIMINATOR: usize = 30;
 
 impl ProfileAccount {
     pub fn note_options(&mut self, options: &Options) {
+        if !options.overridden.is_empty() {
+            let flags = options.overridden.join(", --");
+            let message = format!("some flags were given several values, and only the last counts: --{flags}");
+            self.warnings.push(Warning::new("repeated-flags", message, "give each once"));
+        }
         let idle = options.idle_flags(self.context_sensitive, self.probe_based);
         let items: Vec<_> = idle.iter().map(|(flag, need)| format!("--{flag} needs {need}")).collect();
         if !items.is_empty() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use super::matching::{code_start, names_of};
+use super::identity::{code_start, names_of};
 use crate::address::{CodeAddress, ElfAddress, FileOffset, RuntimeAddress};
 use crate::binary::Binary;
 use crate::binary::symbols::Home;
@@ -31,12 +31,7 @@ struct Process {
 }
 
 /// `code_start` is where the main trace had the binary, for a dump that lacks the mapping of its code.
-pub fn read(
-    path: &Path,
-    binary: &Binary,
-    code_start: RuntimeAddress,
-    only_pid: Option<u32>,
-) -> Result<Vec<VtableLoads>> {
+pub fn read(path: &Path, binary: &Binary, code_start: RuntimeAddress, only_pids: &[u32]) -> Result<Vec<VtableLoads>> {
     let (vtables, names) = (vtables(binary)?, names_of(binary));
     let (mut processes, mut last_mapper) = (HashMap::<u32, Process>::default(), 0);
     let mut counts = HashMap::<(CodeAddress, usize), u64>::default();
@@ -47,7 +42,8 @@ pub fn read(
                 last_mapper = mapping.task.pid;
                 processes.entry(last_mapper).or_default().map(binary, &mapping);
             }
-        } else if let Some((pid, ip, data)) = sample(event).filter(|&(pid, ..)| only_pid.is_none_or(|only| only == pid))
+        } else if let Some((pid, ip, data)) =
+            sample(event).filter(|&(pid, ..)| only_pids.is_empty() || only_pids.contains(&pid))
         {
             // A forked child has no mappings of its own.
             let Some(process) = processes.get(&pid).or(processes.get(&last_mapper)) else { return Ok(()) };
@@ -75,7 +71,7 @@ pub fn read(
 impl Process {
     fn map(&mut self, binary: &Binary, mapping: &Mapping) {
         if mapping.is_executable {
-            self.code_start = code_start(binary, mapping).or(self.code_start);
+            self.code_start = code_start(binary, mapping, self.code_start).or(self.code_start);
         } else {
             self.data.push((mapping.start.0..mapping.start.0.saturating_add(mapping.size), mapping.offset));
         }

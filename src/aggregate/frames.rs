@@ -1,4 +1,12 @@
-//! Turns a sample's addresses into code addresses, also where `perf script` printed its frames as file offsets.
+//! Turns a sample's addresses into code addresses, whatever perf made of its frames.
+//!
+//! | perf | A frame is |
+//! | --- | --- |
+//! | usually | the sampled address, or a return address |
+//! | `perf script` 6.1 | the same as an offset into its file |
+//! | after unwinding by DWARF | one less than the return address, and so the last byte of the call |
+
+use foldhash::HashMap;
 
 use super::statistics::Statistics;
 use crate::address::{CodeAddress, FileOffset, RuntimeAddress};
@@ -6,7 +14,7 @@ use crate::binary::Binary;
 use crate::binary::code::Class;
 use crate::support::add;
 use crate::trace::spaces::Load;
-use crate::trace::{FrameNotes, Sample};
+use crate::trace::{FrameNote, FrameNotes, Sample};
 
 /// The sampled address is seldom further than this past the newest branch's target.
 const NEAR: u64 = 4096;
@@ -16,12 +24,12 @@ pub struct Addresses<'a> {
     binary: &'a Binary,
     start: u64,
     len: u64,
-    reading: Reading<'a>,
+    notation: Notation<'a>,
 }
 
 /// How frames are to be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reading<'a> {
+enum Notation<'a> {
     Runtime,
     /// As offsets, each into the file that its line names. This is the binary's path.
     NamedOffsets(&'a [u8]),
@@ -30,9 +38,10 @@ enum Reading<'a> {
 }
 
 impl<'a> Addresses<'a> {
+    /// `start` is where the process has the binary's code address 0.
     #[inline]
-    pub fn at_runtime(binary: &'a Binary, load: &Load) -> Self {
-        Self { binary, start: load.span.start.0, len: load.span.end.0 - load.span.start.0, reading: Reading::Runtime }
+    pub fn at_runtime(binary: &'a Binary, start: RuntimeAddress) -> Self {
+        Self { binary, start: start.0, len: binary.code.end().0.into(), notation: Notation::Runtime }
     }
 
     /// The code address, whether or not an instruction starts there.
@@ -50,57 +59,116 @@ impl<'a> Addresses<'a> {
 
     /// The instruction that the frame at `index` points to.
     #[inline]
-    pub fn frame(&self, sample: &Sample, index: usize, frame: RuntimeAddress) -> CodeAddress {
-        if self.reading != Reading::Runtime {
-            return self.offset_frame(sample, index, FileOffset(frame.0)).unwrap_or(CodeAddress::EXTERNAL);
+    pub fn frame(&self, sample: &Sample, index: usize) -> CodeAddress {
+        let address = self.frame_byte(sample, index);
+        if !self.binary.code.class(address).is_instruction() {
+            return CodeAddress::EXTERNAL;
         }
-        let (address, class) = self.classify(frame);
-        if class.is_instruction() { address } else { CodeAddress::EXTERNAL }
+        let is_guessed = self.notation != Notation::Runtime && index != 0 && !self.is_named(sample, index);
+        if is_guessed && self.binary.code.call_before(address).is_none() { CodeAddress::EXTERNAL } else { address }
+    }
+
+    /// The return address, if the frame at `index` is the last byte of a call.
+    pub fn after_call(&self, sample: &Sample, index: usize) -> Option<CodeAddress> {
+        let address = self.frame_byte(sample, index);
+        let code = &self.binary.code;
+        let is_last_byte = code.class(address) == Class::Interior && code.class(address.next()) != Class::Interior;
+        (is_last_byte && code.call_before(address.next()).is_some()).then(|| address.next())
+    }
+
+    /// The byte that the frame at `index` points to.
+    #[inline]
+    pub fn frame_byte(&self, sample: &Sample, index: usize) -> CodeAddress {
+        let frame = sample.frames[index];
+        if self.notation == Notation::Runtime {
+            return self.unchecked(frame);
+        }
+        // perf leaves out the file of a frame that it marks as inlined.
+        let may_be_ours =
+            self.notation == Notation::BareOffsets || note(sample, index).is_inlined || self.is_named(sample, index);
+        let layout = &self.binary.layout;
+        let address = layout.text_address(FileOffset(frame.0)).and_then(|address| layout.code_address(address));
+        address.filter(|_| may_be_ours).unwrap_or(CodeAddress::EXTERNAL)
     }
 
     /// Decides how this sample's frames were printed. Text does not say, so the better fit with the code wins.
     #[inline]
     pub fn for_frames(self, sample: &Sample, load: &'a Load, statistics: &mut Statistics) -> Self {
-        let (FrameNotes::Printed(notes), Some((_, path))) = (sample.frame_notes, &load.mapped_by) else { return self };
+        let (FrameNotes::Printed(notes), Some(mapper)) = (sample.frame_notes, &load.mapped_by) else { return self };
         let newest_target = sample.branches[0].to;
         if sample.frames[0].0.wrapping_sub(newest_target.0) < NEAR {
             return self;
         }
-        let is_named = notes.iter().any(|note| names_file(note, path));
-        let offsets =
-            Self { reading: if is_named { Reading::NamedOffsets(path) } else { Reading::BareOffsets }, ..self };
-        let leaf = offsets.frame(sample, 0, sample.frames[0]);
+        let is_named = notes.iter().any(|note| names_file(note, &mapper.path));
+        // Where other frames name their files, only those marked as inlined can be the binary's.
+        let has_files = is_named || notes.iter().any(|note| note.text.ends_with(b")") && note.text.contains(&b'/'));
+        let notation = if has_files { Notation::NamedOffsets(&mapper.path) } else { Notation::BareOffsets };
+        let offsets = Self { notation, ..self };
+        let leaf = offsets.frame(sample, 0);
         let is_near =
             !leaf.is_external() && u64::from(leaf.0).wrapping_sub(newest_target.0.wrapping_sub(self.start)) < NEAR;
         let evidence = offsets.plausible_frames(sample) + usize::from(is_near);
         if evidence <= self.plausible_frames(sample).max(usize::from(!is_named)) {
             return self;
         }
-        add(&mut statistics.guessed_offsets, if is_named { 0 } else { sample.count });
+        if !is_named {
+            add(&mut statistics.guessed_offsets, sample.count);
+        }
         offsets
     }
 
-    fn offset_frame(&self, sample: &Sample, index: usize, offset: FileOffset) -> Option<CodeAddress> {
-        let Binary { layout, code, .. } = self.binary;
-        let address = layout
-            .code_address(layout.text_address(offset)?)
-            .filter(|&address| code.class(address).is_instruction())?;
-        let is_ours = match (self.reading, sample.frame_notes) {
-            (Reading::NamedOffsets(path), FrameNotes::Printed(notes)) => names_file(notes.get(index)?, path),
-            _ => index == 0 || code.call_before(address).is_some(),
-        };
-        is_ours.then_some(address)
+    fn is_named(&self, sample: &Sample, index: usize) -> bool {
+        matches!(self.notation, Notation::NamedOffsets(path) if names_file(&note(sample, index), path))
     }
 
     fn plausible_frames(&self, sample: &Sample) -> usize {
-        let is_plausible = |&(index, &frame): &(usize, &RuntimeAddress)| {
-            let address = self.frame(sample, index, frame);
-            !address.is_external() && (index == 0 || self.binary.code.call_before(address).is_some())
+        let is_plausible = |&index: &usize| match self.frame(sample, index) {
+            CodeAddress::EXTERNAL => index != 0 && self.after_call(sample, index).is_some(),
+            address => index == 0 || self.binary.code.call_before(address).is_some(),
         };
-        sample.frames.iter().enumerate().filter(is_plausible).count()
+        (0..sample.frames.len()).filter(is_plausible).count()
     }
 }
 
-fn names_file(note: &[u8], path: &[u8]) -> bool {
-    note.strip_suffix(b")").and_then(|note| note.strip_suffix(path)).is_some_and(|note| note.ends_with(b"("))
+/// Counts the frames of a recursion whose lines perf printed all alike: see [`FrameNote::is_inlined`].
+#[derive(Default)]
+pub struct Recursions {
+    /// By address: the lines that one frame has, or nothing if the call there cannot be a recursion.
+    lines_per_frame: HashMap<CodeAddress, Option<u32>>,
+}
+
+impl Recursions {
+    /// How many frames the one at `index` stands for. `return_address` is its instruction.
+    #[inline]
+    pub fn frames(&mut self, addresses: &Addresses, sample: &Sample, index: usize, return_address: CodeAddress) -> u32 {
+        let note = note(sample, index);
+        if !note.is_inlined || note.lines == 1 {
+            return 1;
+        }
+        let printed = addresses.frame_byte(sample, index);
+        let look_up = || lines_per_frame(addresses.binary, printed, return_address);
+        let lines = *self.lines_per_frame.entry(printed).or_insert_with(look_up);
+        lines.map_or(1, |lines| note.lines.div_ceil(lines))
+    }
+}
+
+#[cold]
+fn lines_per_frame(binary: &Binary, printed: CodeAddress, return_address: CodeAddress) -> Option<u32> {
+    let call = binary.code.call_before(return_address)?;
+    let callee = binary.code.call_target(call).map(|target| binary.functions.function_at(target));
+    let may_recurse = callee.is_none_or(|callee| callee == binary.functions.function_at(call));
+    if may_recurse { binary.debug_info.inline_depth(printed) } else { None }
+}
+
+#[inline]
+fn note<'a>(sample: &Sample<'a>, index: usize) -> FrameNote<'a> {
+    match sample.frame_notes {
+        FrameNotes::Printed(notes) => notes.get(index).copied().unwrap_or(FrameNote::BARE),
+        FrameNotes::Exact | FrameNotes::KernelOnly => FrameNote::BARE,
+    }
+}
+
+fn names_file(note: &FrameNote, path: &[u8]) -> bool {
+    let before_path = note.text.strip_suffix(b")").and_then(|text| text.strip_suffix(path));
+    before_path.is_some_and(|text| text.ends_with(b"("))
 }

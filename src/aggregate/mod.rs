@@ -5,9 +5,11 @@
 pub mod counters;
 pub mod data_access;
 mod frames;
-mod matching;
+mod identity;
+pub mod matching;
 pub mod packed;
 mod shards;
+mod skid;
 pub mod stacks;
 pub mod statistics;
 mod unwind;
@@ -29,9 +31,8 @@ use crate::address::RuntimeAddress;
 use crate::binary::Binary;
 use crate::error::{Error, InFile, Result};
 use crate::options::Options;
-use crate::support::lock;
 use crate::trace::input::display_path;
-use crate::trace::spaces::Space;
+use crate::trace::spaces::{BinaryId, CandidateId, Load, Placement, Space};
 use crate::trace::{self, Sample, Sink};
 
 /// All that the inputs say about one binary.
@@ -74,7 +75,7 @@ pub fn aggregate(binaries: &[Binary], options: &Options) -> Result<Vec<(Counts, 
             }
             Some(path) => {
                 let start = ledger.last_start.unwrap_or(RuntimeAddress(binary.layout.base.0));
-                data_access::read(path, binary, start, options.trace.pid)?
+                data_access::read(path, binary, start, &options.trace.pid)?
             }
             None => Vec::new(),
         };
@@ -95,55 +96,75 @@ fn read_trace(
     readings: &mut [Reading],
 ) -> Result<()> {
     let matcher = Matcher::new(binaries, options.binary.ignore_build_id);
-    let ignore_stacks = options.generate.ignore_stack_samples;
-    let new_sink = || Counting { binaries, ledgers, matcher: &matcher, ignore_stacks, by_claim: Vec::new() };
+    let settings = unwind::Settings {
+        ignore_stacks: options.generate.ignore_stack_samples,
+        drops_repeated_branches: !options.generate.compat.keeps_repeated_branches,
+        repairs_skid: !options.generate.compat.ignores_skid,
+    };
+    let new_sink = || Counting { binaries, ledgers, matcher: &matcher, settings, samples: 0, by_candidate: Vec::new() };
     let (recording, sinks) = trace::read(path, &options.trace, &matcher, new_sink)?;
     sinks.into_par_iter().for_each(Counting::finish);
 
     for (index, (ledger, reading)) in ledgers.iter_mut().zip(readings).enumerate() {
-        let found = matcher.settle(index, &recording).in_file(display_path(path))?;
-        ledger.counters.absorb(&found.counters);
-        ledger.last_start = lock(&matcher.last_starts)[index].or(ledger.last_start);
-        reading.add_trace(display_path(path), &recording, &found.files, found.statistics, found.namesake);
+        let found = matcher.choose(BinaryId(index), &recording).in_file(display_path(path))?;
+        for counters in &found.counters {
+            ledger.counters.absorb(counters);
+        }
+        ledger.last_start = found.last_start.or(ledger.last_start);
+        reading.add_trace(display_path(path), &recording, found);
     }
     Ok(())
 }
 
-/// One worker's unwinders, made as it meets each binary.
+/// One worker's unwinders, made as it meets each candidate.
 struct Counting<'a> {
     binaries: &'a [Binary],
     ledgers: &'a [Ledger],
     matcher: &'a Matcher<'a>,
-    ignore_stacks: bool,
-    by_claim: Vec<Option<(Unwinder<'a>, Arc<Counters>)>>,
+    settings: unwind::Settings,
+    samples: u64,
+    by_candidate: Vec<Option<(Unwinder<'a>, Arc<Counters>)>>,
 }
 
 impl Sink for Counting<'_> {
     #[inline]
     fn sample(&mut self, sample: &Sample, spaces: [&Space; 2]) {
+        self.samples += 1;
         for space in spaces {
             space.for_each_load(sample.branches.iter().flat_map(|branch| [branch.from, branch.to]), |load| {
-                let (claim, binary) = (load.claim as usize, load.binary as usize);
-                if claim >= self.by_claim.len() {
-                    self.by_claim.resize_with(claim + 1, || None);
+                for placement in load.placements.iter() {
+                    self.count(sample, load, placement);
                 }
-                let (unwinder, counters) = self.by_claim[claim].get_or_insert_with(|| {
-                    let unwinder =
-                        Unwinder::new(&self.binaries[binary], &self.ledgers[binary].stacks, self.ignore_stacks);
-                    (unwinder, lock(&self.matcher.candidates)[claim].counters.clone())
-                });
-                unwinder.sample(sample, load, counters);
             });
         }
     }
 }
 
 impl Counting<'_> {
+    #[inline]
+    fn count(&mut self, sample: &Sample, load: &Load, placement: &Placement) {
+        let Placement { binary, candidate, start } = *placement;
+        if candidate.0 >= self.by_candidate.len() {
+            self.by_candidate.resize_with(candidate.0 + 1, || None);
+        }
+        let slot = &mut self.by_candidate[candidate.0];
+        // An unwinder has large caches, and many files that look like a binary are never sampled.
+        let is_inside = |address| load.span.contains(&address);
+        let is_touched = || sample.branches.iter().any(|branch| is_inside(branch.from) || is_inside(branch.to));
+        if slot.is_none() && !is_inside(sample.location) && !is_touched() {
+            return;
+        }
+        let (unwinder, counters) = slot.get_or_insert_with(|| {
+            let unwinder = Unwinder::new(&self.binaries[binary.0], &self.ledgers[binary.0].stacks, self.settings);
+            (unwinder, self.matcher.counters(candidate))
+        });
+        unwinder.sample(sample, self.samples, load, start, counters);
+    }
+
     fn finish(self) {
-        for (claim, state) in self.by_claim.into_iter().enumerate() {
+        for (candidate, state) in self.by_candidate.into_iter().enumerate() {
             if let Some((unwinder, counters)) = state {
-                let statistics = unwinder.finish(&counters);
-                lock(&self.matcher.candidates)[claim].statistics.merge(statistics);
+                self.matcher.add_statistics(CandidateId(candidate), unwinder.finish(&counters));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What became of the samples that touched one binary.
+//! What became of the samples that touched one binary. A sample with a repeat count weighs that much in every figure.
 
 use crate::address::CodeAddress;
 use crate::support::add;
@@ -15,6 +15,11 @@ pub struct Statistics {
     pub in_prologue: u64,
     /// Samples whose frames were taken for file offsets on a guess.
     pub guessed_offsets: u64,
+    /// Samples whose newest branch entry was there twice.
+    pub repeated_branches: u64,
+    /// Stacks that were taken later than their branches: those that were repaired, and those that lost their callers.
+    pub repaired_stacks: u64,
+    pub shortened_stacks: u64,
     pub truncated_stacks: u64,
     /// Stacks that end without ever leaving the binary, and not at perf's limit.
     pub rootless_stacks: u64,
@@ -36,18 +41,26 @@ impl Statistics {
         add(&mut self.without_stack, other.without_stack);
         add(&mut self.in_prologue, other.in_prologue);
         add(&mut self.guessed_offsets, other.guessed_offsets);
+        add(&mut self.repeated_branches, other.repeated_branches);
+        add(&mut self.repaired_stacks, other.repaired_stacks);
+        add(&mut self.shortened_stacks, other.shortened_stacks);
         add(&mut self.truncated_stacks, other.truncated_stacks);
         add(&mut self.rootless_stacks, other.rootless_stacks);
         self.bad_returns.merge(other.bad_returns);
-        self.fitting += other.fitting;
+        add(&mut self.fitting, other.fitting);
         self.misfits.merge(other.misfits);
         self.impossible_runs.merge(other.impossible_runs);
-        self.open_calls += other.open_calls;
-        self.open_calls_missing += other.open_calls_missing;
+        add(&mut self.open_calls, other.open_calls);
+        add(&mut self.open_calls_missing, other.open_calls_missing);
+    }
+
+    /// The branch entries in the binary.
+    pub fn branches(&self) -> u64 {
+        self.fitting.saturating_add(self.misfits.count)
     }
 
     /// The share of the branch entries in the binary that do not fit its code.
     pub fn misfit_share(&self) -> f64 {
-        self.misfits.count as f64 / (self.fitting + self.misfits.count).max(1) as f64
+        self.misfits.count as f64 / self.branches().max(1) as f64
     }
 }

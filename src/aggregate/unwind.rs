@@ -1,16 +1,19 @@
 //! Folds one sample into counters, replaying its branches backwards in time to learn each one's call stack.
 
+use std::ops::Range;
+
 use super::counters::{CounterCache, Counters, Key, Step};
-use super::frames::Addresses;
+use super::frames::{Addresses, Recursions};
+use super::skid::{SkidCheck, Walk};
 use super::stacks::{StackId, Stacks};
 use super::statistics::Statistics;
-use crate::address::CodeAddress;
+use crate::address::{CodeAddress, RuntimeAddress};
 use crate::binary::Binary;
 use crate::binary::code::Class;
+use crate::limits;
 use crate::support::add;
-
 use crate::trace::spaces::Load;
-use crate::trace::{Branch, Sample};
+use crate::trace::{Branch, FrameNotes, Sample};
 
 const EXTERNAL: CodeAddress = CodeAddress::EXTERNAL;
 
@@ -25,10 +28,27 @@ const LEAF_CACHE_BITS: u32 = 12;
 
 /// A branch with at least one end in the binary.
 #[derive(Clone, Copy)]
-struct Entry {
-    source: CodeAddress,
-    target: CodeAddress,
-    class: Class,
+pub struct Entry {
+    pub source: CodeAddress,
+    pub target: CodeAddress,
+    /// That of the source.
+    pub class: Class,
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub ignore_stacks: bool,
+    pub drops_repeated_branches: bool,
+    pub repairs_skid: bool,
+}
+
+/// What became of a sample.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Outside,
+    InPrologue,
+    WithStack,
+    WithoutStack,
 }
 
 /// One level of the stack being replayed.
@@ -43,8 +63,15 @@ struct Caller {
 pub struct Unwinder<'a> {
     binary: &'a Binary,
     stacks: &'a Stacks,
-    ignore_stacks: bool,
-    pub statistics: Statistics,
+    settings: Settings,
+    statistics: Statistics,
+    /// The current sample's repeat count, and its entries that fit the code.
+    weight: u64,
+    fitting: u64,
+    /// The number of the last sample whose fate was counted.
+    last_accounted: Option<u64>,
+    skid: Option<SkidCheck<'a>>,
+    recursions: Recursions,
     counters: CounterCache,
     /// Recent answers of [`Self::caller`], by stack and return address.
     pushes: Box<[((StackId, CodeAddress), Caller)]>,
@@ -52,21 +79,29 @@ pub struct Unwinder<'a> {
     leaves: Box<[(CodeAddress, bool)]>,
     entries: Vec<Entry>,
     callers: Vec<Caller>,
+    /// The calls of `callers`.
+    calls: Vec<CodeAddress>,
 }
 
 impl<'a> Unwinder<'a> {
-    pub fn new(binary: &'a Binary, stacks: &'a Stacks, ignore_stacks: bool) -> Self {
+    pub fn new(binary: &'a Binary, stacks: &'a Stacks, settings: Settings) -> Self {
         let vacant = ((StackId::ABSENT, EXTERNAL), Caller { call: NO_CALL, stack: StackId::EMPTY });
         Self {
             binary,
             stacks,
-            ignore_stacks,
+            settings,
             statistics: Statistics::default(),
+            weight: 1,
+            fitting: 0,
+            last_accounted: None,
+            skid: settings.repairs_skid.then(|| SkidCheck::new(binary)),
+            recursions: Recursions::default(),
             counters: CounterCache::new(),
-            pushes: vec![vacant; if ignore_stacks { 0 } else { 1 << PUSH_CACHE_BITS }].into(),
+            pushes: vec![vacant; if settings.ignore_stacks { 0 } else { 1 << PUSH_CACHE_BITS }].into(),
             leaves: vec![(EXTERNAL, false); 1 << LEAF_CACHE_BITS].into(),
             entries: Vec::new(),
             callers: Vec::new(),
+            calls: Vec::new(),
         }
     }
 
@@ -75,32 +110,84 @@ impl<'a> Unwinder<'a> {
         self.statistics
     }
 
-    pub fn sample(&mut self, sample: &Sample, load: &Load, counters: &Counters) {
-        let addresses = Addresses::at_runtime(self.binary, load);
-        if load.span.contains(&sample.location) {
+    /// `start` is where the load has the binary. A sample that ran through two loads of it comes twice with one `number`.
+    pub fn sample(&mut self, sample: &Sample, number: u64, load: &Load, start: RuntimeAddress, counters: &Counters) {
+        let addresses = Addresses::at_runtime(self.binary, start);
+        if !addresses.unchecked(sample.location).is_external() {
             add(&mut self.statistics.located, sample.count);
         }
+        self.weight = sample.count;
+        self.fitting = 0;
+        let fate = self.count(sample, addresses, load, counters);
+        add(&mut self.statistics.fitting, self.fitting.saturating_mul(sample.count));
+        if fate == Fate::Outside || self.last_accounted.replace(number) == Some(number) {
+            return;
+        }
+        let total = match fate {
+            Fate::WithStack => &mut self.statistics.with_stack,
+            Fate::WithoutStack => &mut self.statistics.without_stack,
+            Fate::InPrologue | Fate::Outside => &mut self.statistics.in_prologue,
+        };
+        add(total, sample.count);
+    }
+
+    fn count(&mut self, sample: &Sample, addresses: Addresses, load: &Load, counters: &Counters) -> Fate {
         let is_internal = |address| addresses.classify(address).1.is_instruction();
         if !sample.branches.iter().any(|branch| is_internal(branch.to) || is_internal(branch.from)) {
             // For another build, that can be all samples; the branches must still be seen not to fit.
-            return sample.branches.iter().for_each(|&branch| _ = self.entry(branch, addresses));
+            for &branch in sample.branches {
+                self.entry(branch, addresses);
+            }
+            return Fate::Outside;
         }
-        let Some(&leaf) = sample.frames.first() else {
-            add(&mut self.statistics.without_stack, sample.count);
-            return self.count_flat(StackId::ABSENT, sample, addresses, counters);
-        };
+        let sample = &Sample { branches: self.without_repeat(sample, addresses), ..*sample };
+        let lacks_our_frames = matches!(sample.frame_notes, FrameNotes::KernelOnly) && !self.binary.is_kernel;
+        if sample.frames.is_empty() || lacks_our_frames {
+            self.count_flat(StackId::ABSENT, sample, addresses, counters);
+            return Fate::WithoutStack;
+        }
         let addresses = addresses.for_frames(sample, load, &mut self.statistics);
-        let leaf = addresses.frame(sample, 0, leaf);
+        let leaf_index = self.leaf_index(sample);
+        let leaf = addresses.frame(sample, leaf_index);
         if !leaf.is_external() && self.is_prologue_or_epilogue(leaf) {
-            return add(&mut self.statistics.in_prologue, sample.count);
+            return Fate::InPrologue;
         }
-        add(&mut self.statistics.with_stack, sample.count);
-        if self.ignore_stacks {
+        if self.settings.ignore_stacks {
             self.count_flat(StackId::EMPTY, sample, addresses, counters);
         } else {
-            self.read_stack(sample, addresses, leaf);
-            self.count_in_context(sample, addresses, counters);
+            self.read_stack(sample, addresses, leaf_index, leaf);
+            self.count_in_context(sample, addresses, leaf, counters);
         }
+        Fate::WithStack
+    }
+
+    /// Skylake can write the newest entry twice. A real loop does too, but then the code runs from target to source.
+    #[inline]
+    fn without_repeat<'s>(&mut self, sample: &Sample<'s>, addresses: Addresses) -> &'s [Branch] {
+        let [newest, second, ..] = sample.branches else { return sample.branches };
+        if newest != second || !self.settings.drops_repeated_branches {
+            return sample.branches;
+        }
+        let (source, target) = (addresses.unchecked(newest.from), addresses.unchecked(newest.to));
+        let is_loop = !source.is_external() && self.binary.code.runs_through(target, source);
+        if is_loop || source.is_external() && target.is_external() {
+            return sample.branches;
+        }
+        add(&mut self.statistics.repeated_branches, sample.count);
+        &sample.branches[1..]
+    }
+
+    /// A sample that is taken in the kernel has its frames first, and then the address at which the program stopped.
+    #[inline]
+    fn leaf_index(&self, sample: &Sample) -> usize {
+        if !sample.frames[0].is_in_kernel()
+            || self.binary.is_kernel
+            || self.skid.is_none()
+            || self.settings.ignore_stacks
+        {
+            return 0;
+        }
+        sample.frames.iter().position(|frame| !frame.is_in_kernel()).unwrap_or(0)
     }
 
     #[inline]
@@ -118,16 +205,16 @@ impl<'a> Unwinder<'a> {
         let ((source, class), (target, target_class)) =
             (addresses.classify(branch.from), addresses.classify(branch.to));
         if class.transfers_control() && target_class.is_instruction() {
-            self.statistics.fitting += 1;
+            self.fitting += 1;
             return Some(Entry { source, target, class });
         }
         // An interrupt can leave the binary from any instruction; nothing else leaves from a plain one.
         if class == Class::Interior || class == Class::Plain && target_class != Class::Outside {
-            self.statistics.misfits.note(source);
+            self.statistics.misfits.note_times(source, self.weight);
         } else if target_class == Class::Interior {
-            self.statistics.misfits.note(target);
+            self.statistics.misfits.note_times(target, self.weight);
         } else {
-            self.statistics.fitting += u64::from(class.is_instruction() || target_class.is_instruction());
+            self.fitting += u64::from(class.is_instruction() || target_class.is_instruction());
         }
         let internal = |address, class: Class| if class.is_instruction() { address } else { EXTERNAL };
         let entry = Entry { source: internal(source, class), target: internal(target, target_class), class };
@@ -135,11 +222,22 @@ impl<'a> Unwinder<'a> {
     }
 
     /// Leaves the sample's callers in `self.callers`, outermost first.
-    fn read_stack(&mut self, sample: &Sample, addresses: Addresses, leaf: CodeAddress) {
+    fn read_stack(&mut self, sample: &Sample, addresses: Addresses, leaf_index: usize, leaf: CodeAddress) {
         self.callers.clear();
-        let (mut was_truncated, mut is_rooted) = (false, leaf.is_external() || sample.frames.len() >= PERF_MAX_STACK);
-        for (index, &frame) in sample.frames.iter().enumerate().skip(1).rev() {
-            let frame = addresses.frame(sample, index, frame);
+        let outer = leaf_index + 1..sample.frames.len();
+        let mut is_rooted = leaf.is_external() || sample.frames.len() >= PERF_MAX_STACK;
+        let mut was_truncated = false;
+        // Worked out only once a frame looks so.
+        let mut is_unwound_by_dwarf = None;
+        for index in outer.clone().rev() {
+            let mut frame = addresses.frame(sample, index);
+            if frame.is_external()
+                && let Some(return_address) = addresses.after_call(sample, index)
+                && *is_unwound_by_dwarf
+                    .get_or_insert_with(|| !self.has_return_address(sample, addresses, outer.clone()))
+            {
+                frame = return_address;
+            }
             if frame.is_external() {
                 is_rooted = true;
                 if self.callers.last().is_none_or(|outer| !outer.call.is_external()) {
@@ -153,13 +251,42 @@ impl<'a> Unwinder<'a> {
                 self.callers.clear();
                 self.statistics.bad_returns.note(frame);
                 was_truncated = true;
-            } else {
+                continue;
+            }
+            self.callers.push(caller);
+            for _ in 1..self.recursions.frames(&addresses, sample, index, frame).min(limits::STACK_FRAMES as u32) {
+                let caller = self.caller(frame);
                 self.callers.push(caller);
             }
         }
         self.callers.pop_if(|inner| leaf.is_external() && inner.call.is_external());
         add(&mut self.statistics.truncated_stacks, if was_truncated { sample.count } else { 0 });
         add(&mut self.statistics.rootless_stacks, if is_rooted { 0 } else { sample.count });
+    }
+
+    fn has_return_address(&self, sample: &Sample, addresses: Addresses, indexes: Range<usize>) -> bool {
+        let mut frames = indexes.map(|index| addresses.frame(sample, index));
+        frames.any(|frame| !frame.is_external() && self.binary.code.call_before(frame).is_some())
+    }
+
+    /// Takes `self.callers` back to the time of the newest entry.
+    #[inline]
+    fn undo_skid(&mut self, entries: &[Entry], leaf: CodeAddress) {
+        let Some(skid) = &mut self.skid else { return };
+        self.calls.clear();
+        self.calls.extend(self.callers.iter().map(|caller| caller.call));
+        let Some(repair) = skid.repair(entries, Walk { calls: &self.calls, leaf }) else { return };
+        self.callers.truncate(repair.kept);
+        for &call in repair.added {
+            let outer = self.callers.last().map_or(StackId::EMPTY, |caller| caller.stack);
+            self.callers.push(Caller { call, stack: self.stacks.push(outer, call.0) });
+        }
+        let total = if repair.is_shortened {
+            &mut self.statistics.shortened_stacks
+        } else {
+            &mut self.statistics.repaired_stacks
+        };
+        add(total, self.weight);
     }
 
     /// Only steps that fit the code enter the cache, so one that is found there needs no look at the code at all.
@@ -181,13 +308,14 @@ impl<'a> Unwinder<'a> {
                 start = target;
             }
         }
-        self.statistics.fitting += found;
+        self.fitting += found;
     }
 
-    fn count_in_context(&mut self, sample: &Sample, addresses: Addresses, counters: &Counters) {
+    fn count_in_context(&mut self, sample: &Sample, addresses: Addresses, leaf: CodeAddress, counters: &Counters) {
         let mut entries = std::mem::take(&mut self.entries);
         entries.clear();
         entries.extend(sample.branches.iter().filter_map(|&branch| self.entry(branch, addresses)));
+        self.undo_skid(&entries, leaf);
         let (mut sampled_depth, mut is_broken) = (self.callers.len(), false);
         for (index, &Entry { source, target, class }) in entries.iter().enumerate() {
             if is_broken {
@@ -225,8 +353,8 @@ impl<'a> Unwinder<'a> {
         let is_sampled = self.callers.len() <= *sampled_depth;
         let is_matched = self.callers.pop_if(|caller| caller.call == call).is_some();
         *sampled_depth = self.callers.len().min(*sampled_depth);
-        self.statistics.open_calls += u64::from(is_sampled);
-        self.statistics.open_calls_missing += u64::from(is_sampled && !is_matched);
+        add(&mut self.statistics.open_calls, self.weight * u64::from(is_sampled));
+        add(&mut self.statistics.open_calls_missing, self.weight * u64::from(is_sampled && !is_matched));
     }
 
     /// Leaves the run out of the step unless it was possible, and says whether it was.
@@ -235,7 +363,7 @@ impl<'a> Unwinder<'a> {
         match step.range() {
             Some((start, last)) if last.is_external() || !self.binary.code.runs_through(start, last) => {
                 if !last.is_external() {
-                    self.statistics.impossible_runs.note((start, last));
+                    self.statistics.impossible_runs.note_times((start, last), self.weight);
                 }
                 (Step { start: EXTERNAL, ..step }, false)
             }

@@ -184,6 +184,20 @@ impl Code {
         self.previous(address).filter(|&call| self.class(call) == Class::Call)
     }
 
+    /// Where the call at `address` goes, unless it is indirect. This reads the file, so callers keep the answer.
+    pub fn call_target(&self, address: CodeAddress) -> Option<CodeAddress> {
+        let (range, section) = self.section_of(address)?;
+        let bytes = section.read((address.0 - range.start.0) as usize, x86::MAX_INSTRUCTION_LEN).ok()?;
+        let target = i64::from(address.0).checked_add(x86::call_distance(&bytes)?)?;
+        u32::try_from(target).ok().map(CodeAddress)
+    }
+
+    /// The nearest call, jump or return before `address`, if only plain instructions and conditional jumps lie between.
+    pub fn barrier_before(&self, address: CodeAddress) -> Option<CodeAddress> {
+        let mut earlier = std::iter::successors(self.previous(address), |&later| self.previous(later));
+        earlier.find(|&instruction| self.class(instruction) as u8 >= Class::Jump as u8)
+    }
+
     /// The address of the symbol under which `address` was decoded.
     pub fn stretch_start(&self, address: CodeAddress) -> Option<CodeAddress> {
         self.stretch_starts[..self.stretch_starts.partition_point(|&start| start <= address)].last().copied()

@@ -28,7 +28,8 @@ impl Layout {
     pub const AT_ZERO: Self = Self { base: ElfAddress(0), segments: Vec::new() };
 
     pub fn of(elf: &ElfFile) -> Result<Self> {
-        let Some(text) = elf.segments.iter().find(|segment| segment.is_executable) else {
+        let Some(text) = elf.segments.iter().filter(|segment| segment.is_executable).min_by_key(|text| text.address)
+        else {
             let what = if elf.is_relocatable { "this is an object file" } else { "the file has no executable segment" };
             return Err(Error::new(what).fix("pass the linked executable or shared library that was recorded"));
         };
@@ -51,22 +52,43 @@ impl Layout {
         ElfAddress(self.base.0.wrapping_add(address.0.into()))
     }
 
-    /// The ELF address that an executable mapping gives to a file offset.
+    /// The ELF address of the byte of code at a file offset.
     pub fn text_address(&self, offset: FileOffset) -> Option<ElfAddress> {
-        let segment = self.text_segments().find(|segment| mapped_offsets(segment).contains(&offset.0))?;
+        let segment = self.text_segments().find(|segment| holds(segment, offset))?;
         Some(address_in(segment, offset))
+    }
+
+    /// The ELF addresses at which an executable mapping can start, the likeliest first.
+    ///
+    /// There are several if segments share the page of the file at `offset`, and map it at different addresses:
+    ///
+    /// ```text
+    /// file pages   |   1   |   2   |   3   |
+    /// segments       [ .ltext   ][ .text  ]     A mapping of page 2 is the end of one or the start of the other.
+    /// ```
+    pub fn mapping_addresses(&self, offset: FileOffset, size: u64) -> Vec<ElfAddress> {
+        let mut segments: Vec<_> =
+            self.text_segments().filter(|segment| mapped_offsets(segment).contains(&offset.0)).collect();
+        segments.sort_by_key(|segment| {
+            let pages = mapped_offsets(segment);
+            (pages.end != offset.0.saturating_add(size), pages.start != offset.0)
+        });
+        segments.into_iter().map(|segment| address_in(segment, offset)).collect()
     }
 
     /// The ELF address of a byte of the file.
     pub fn data_address(&self, offset: FileOffset) -> Option<ElfAddress> {
-        let segment =
-            self.segments.iter().find(|segment| offset.0.wrapping_sub(segment.offset.0) < segment.file_size)?;
+        let segment = self.segments.iter().find(|segment| holds(segment, offset))?;
         Some(address_in(segment, offset))
     }
 
     /// Whether a mapping has exactly the offset and size of one of the executable segments.
     pub fn has_text_shaped(&self, offset: FileOffset, size: u64) -> bool {
         self.text_segments().any(|segment| mapped_offsets(segment) == (offset.0..offset.0.wrapping_add(size)))
+    }
+
+    pub fn has_several_text_segments(&self) -> bool {
+        self.text_segments().count() > 1
     }
 
     /// The first page of a segment that is not at address 0, which unsymbolized profiles can use as their base.
@@ -82,6 +104,10 @@ impl Layout {
     fn text_segments(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.is_executable)
     }
+}
+
+fn holds(segment: &Segment, offset: FileOffset) -> bool {
+    offset.0.wrapping_sub(segment.offset.0) < segment.file_size
 }
 
 fn address_in(segment: &Segment, offset: FileOffset) -> ElfAddress {

@@ -30,6 +30,12 @@ pub fn sweep(bytes: &[u8], len: usize, mut report: impl FnMut(usize, usize, Clas
     }
 }
 
+/// How far from its own address the direct call at the start of `bytes` goes.
+pub fn call_distance(bytes: &[u8]) -> Option<i64> {
+    let instruction = Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK).decode();
+    instruction.is_call_near().then(|| instruction.near_branch_target().cast_signed())
+}
+
 /// LLVM gives `lock`, `xacquire` and `xrelease` an address of their own, and totals count instructions.
 fn is_lone_prefix(bytes: &[u8]) -> bool {
     matches!(bytes, [LOCK, ..] | [0xf2 | 0xf3, LOCK | 0x86 | 0x87, ..] | [0xf3, 0x88 | 0x89 | 0xc6 | 0xc7, ..])

@@ -14,7 +14,8 @@ use crate::options::Options;
 
 const EXAMPLES: &str = "\
 Examples:
-  perf record -b -g -- ./app              # or: profgen record -- ./app
+  perf record -b -g -- ./app              # on AMD, add: -e cpu/event=0xc4/u -c 500009
+  profgen record -- ./app                 # the same without branch hardware
   profgen --binary app --perf perf.data   # writes app.prof
   clang -O2 -fprofile-sample-use=app.prof ...
 
@@ -109,15 +110,38 @@ pub fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation, clap::
             return Err(clap::Error::raw(ErrorKind::UnknownArgument, refusal + "\n"));
         }
     }
-    let matches =
-        command.try_get_matches_from_mut(["profgen".into()].into_iter().chain(words)).map_err(explain_stray_word)?;
+    words.insert(0, "profgen".into());
+    let matches = command.try_get_matches_from_mut(&words).map_err(explain_stray_word)?;
     let Arguments { subcommand, mut options } = Arguments::from_arg_matches(&matches)?;
     let given = command.get_arguments().filter(|arg| {
         matches.try_contains_id(arg.get_id().as_str()).is_ok()
             && matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
     });
     options.given = given.filter_map(Arg::get_long).map(str::to_owned).collect();
+    if subcommand.is_none() {
+        options.overridden = overridden_flags(&words)?;
+    }
     Ok(subcommand.map_or(Invocation::Generate(Box::new(options)), Invocation::Other))
+}
+
+/// The flags that take one value and were given several. As in LLVM, the last value of a setting counts, so that a
+/// script can override its defaults. A file that was named must not be passed over, so that is refused.
+fn overridden_flags(words: &[OsString]) -> Result<Vec<String>, clap::Error> {
+    let takes_one = |arg: &Arg| matches!(arg.get_action(), ArgAction::Set);
+    let original = command();
+    let collecting = command().mut_args(|arg| if takes_one(&arg) { arg.action(ArgAction::Append) } else { arg });
+    let matches = collecting.try_get_matches_from(words)?;
+    let mut flags = Vec::new();
+    for arg in original.get_arguments().filter(|arg| takes_one(arg)) {
+        let values: Vec<_> = matches.get_raw(arg.get_id().as_str()).into_iter().flatten().collect();
+        let Some(flag) = arg.get_long().filter(|_| values.iter().any(|value| *value != values[0])) else { continue };
+        if arg.get_value_parser().type_id() == ValueParser::path_buf().type_id() {
+            let message = format!("--{flag} was given more than once, and takes one path\n  fix: keep one of them\n");
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
+        }
+        flags.push(flag.to_owned());
+    }
+    Ok(flags)
 }
 
 pub fn parse_job(words: &[OsString]) -> Result<Options> {
@@ -126,7 +150,11 @@ pub fn parse_job(words: &[OsString]) -> Result<Options> {
         Ok(Invocation::Other(_)) => Err(Error::new("a job cannot be a subcommand")),
         Err(error) => {
             let message = error.to_string();
-            Err(Error::new(message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").trim_end()))
+            let paragraph = message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").trim_end();
+            Err(match paragraph.split_once("\n  fix: ") {
+                Some((problem, fix)) => Error::new(problem).fix(fix),
+                None => Error::new(paragraph.replace('\n', "")),
+            })
         }
     }
 }

@@ -32,14 +32,15 @@ impl Messages {
 
     /// `subject` is the binary that it is about, if there are several.
     pub fn warning(&self, warning: &Warning, subject: Option<&str>, with_details: bool) {
-        let (style, subject) = (self.style(AnsiColor::Magenta), subject.map(|name| format!("{}: ", Printable(name))));
-        self.plain(format_args!(
-            "profgen: {style}warning:{style:#} {}{}\n",
-            subject.unwrap_or_default(),
-            warning.message
-        ));
-        warning.details.iter().filter(|_| with_details).for_each(|detail| self.plain(format_args!("    {detail}\n")));
-        self.plain(format_args!("  fix: {}\n", warning.fix));
+        let style = self.style(AnsiColor::Magenta);
+        let subject = subject.map(|name| format!("{}: ", Printable(name))).unwrap_or_default();
+        self.plain(format_args!("profgen: {style}warning:{style:#} {subject}{}\n", Printable(&warning.message)));
+        if with_details {
+            for detail in &warning.details {
+                self.plain(format_args!("    {}\n", Printable(detail)));
+            }
+        }
+        self.plain(format_args!("  fix: {}\n", Printable(&warning.fix)));
     }
 
     fn style(&self, color: AnsiColor) -> Style {

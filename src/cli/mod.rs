@@ -45,20 +45,24 @@ pub fn run_command() -> ExitCode {
 fn generate(mut options: Options, messages: &Messages) -> Result<ExitCode> {
     options.trace.show_progress = !options.run.quiet;
     let run = &options.run;
-    let account = pipeline::run(&options, &mut |stage| {
+    let finished = pipeline::run(&options, &mut |stage| {
         if run.time {
             messages.plain(format_args!("{stage}\n"));
         }
     })?;
+    // This can fail, so it comes before anything is replaced.
+    if run.show_density {
+        let share = f64::from(run.profile_density_cutoff_hot) / 10_000.0;
+        for density in finished.account.profiles.iter().filter_map(|profile| profile.density) {
+            let line = format!("Functions with density >= {density:.1} account for {share:.2}% total sample counts.");
+            writeln!(io::stdout(), "{line}")?;
+        }
+    }
+    let account = finished.commit()?;
     for profile in &account.profiles {
         let subject = Some(profile.binary.as_str()).filter(|_| account.profiles.len() > 1);
-        profile.warnings.iter().for_each(|warning| messages.warning(warning, subject, run.show_detailed_warning));
-        if let Some(density) = profile.density.filter(|_| run.show_density) {
-            let share = f64::from(run.profile_density_cutoff_hot) / 10_000.0;
-            writeln!(
-                io::stdout(),
-                "Functions with density >= {density:.1} account for {share:.2}% total sample counts."
-            )?;
+        for warning in &profile.warnings {
+            messages.warning(warning, subject, run.show_detailed_warning);
         }
     }
     if !run.quiet {

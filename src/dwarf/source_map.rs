@@ -124,6 +124,14 @@ impl DebugInfo {
         Ok(SourceMap(runs))
     }
 
+    /// How many functions hold the address: its own, and those inlined there. This reads the function's entries.
+    pub fn inline_depth(&self, address: CodeAddress) -> Option<u32> {
+        let mut paths = InlinePaths::default();
+        let wanted = address..address.next();
+        let map = self.source_map(&[wanted], Detail::ProbeIndexes, &mut Names::default(), &mut paths).ok()?;
+        Some(1 + paths.callers(map.at(address)?.path).count() as u32)
+    }
+
     /// The inline stack that LLVM's symbolizer finds in discarded code, wherever the binary's own code starts.
     pub fn discarded_code(&self, names: &mut Names, paths: &mut InlinePaths) -> Result<Option<Run>> {
         let Some(index) = self.coverage.discarding_unit else { return Ok(None) };

@@ -4,6 +4,7 @@ mod binary;
 mod binary_reader;
 mod binary_records;
 pub mod context;
+pub mod destination;
 mod listing;
 pub mod output;
 mod sections;

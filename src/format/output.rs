@@ -1,44 +1,43 @@
-//! A file that appears whole or not at all.
+//! Outputs that appear whole or not at all, and all together or none.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
+use tempfile::TempPath;
 
+use super::destination::{Destination, duplicate};
 use crate::error::{Error, Result, temporary_file_error};
-
-pub const STDOUT: &str = "-";
 
 /// The content is written to a file without a name, so nothing is left behind even if the process is killed.
 pub struct Output {
+    /// As the user gave it.
     path: PathBuf,
     target: Target,
 }
 
 enum Target {
     /// Renamed over any earlier file.
-    File(AtomicWriteFile),
-    /// Copied to standard output, a pipe or a device, none of which can seek.
-    Stream(File),
+    File { content: AtomicWriteFile, place: PathBuf },
+    /// Copied to a descriptor, a pipe or a device, none of which can seek.
+    Stream { content: File, stream: File },
 }
 
 impl Output {
     /// Called before the work is done, so that a path that cannot be written fails at once.
-    pub fn create(path: &Path) -> Result<Self> {
-        // A link stays a link.
-        let resolved = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let target = if path != STDOUT && resolved.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(Error::new("this is a directory").in_file(path).fix("name a file, or use --output-dir"));
-        } else if path == STDOUT
-            || path.starts_with("/dev") && !path.starts_with("/dev/shm")
-            || resolved.metadata().is_ok_and(|found| !found.is_file())
-        {
-            Target::Stream(tempfile::tempfile().map_err(temporary_file_error)?)
-        } else {
-            Target::File(AtomicWriteFile::open(&resolved).map_err(|error| cannot_write(path, error.into()))?)
+    pub fn create(path: &Path, destination: Destination) -> Result<Self> {
+        let failed = |error: io::Error| cannot_write(path, error.into());
+        let stream = match destination {
+            Destination::File(place) => {
+                let content = AtomicWriteFile::open(&place).map_err(failed)?;
+                return Ok(Self { path: path.to_owned(), target: Target::File { content, place } });
+            }
+            Destination::Descriptor(number) => duplicate(number).map_err(failed)?,
+            Destination::Stream(place) => File::options().write(true).open(place).map_err(failed)?,
         };
-        Ok(Self { path: path.to_owned(), target })
+        let content = tempfile::tempfile().map_err(temporary_file_error)?;
+        Ok(Self { path: path.to_owned(), target: Target::Stream { content, stream } })
     }
 
     pub fn path(&self) -> &Path {
@@ -47,29 +46,70 @@ impl Output {
 
     pub fn write(&mut self, write: impl FnOnce(&mut BufWriter<&mut File>) -> Result<()>) -> Result<()> {
         let file = match &mut self.target {
-            Target::File(file) => file.as_file_mut(),
-            Target::Stream(file) => file,
+            Target::File { content, .. } => content.as_file_mut(),
+            Target::Stream { content, .. } => content,
         };
         let mut out = BufWriter::with_capacity(64 << 10, file);
         write(&mut out).and_then(|()| Ok(out.flush()?)).map_err(|error| cannot_write(&self.path, error))
     }
+}
 
-    pub fn commit(self) -> Result<()> {
-        let outcome = match self.target {
-            Target::File(file) => file.commit(),
-            Target::Stream(file) if self.path.as_os_str() == STDOUT => copy(file, io::stdout().lock()),
-            Target::Stream(file) => File::create(&self.path).and_then(|stream| copy(file, stream)),
-        };
-        outcome.map_err(|error| cannot_write(&self.path, error.into()))
+/// Puts every output in place. If that fails, each file is as it was before.
+pub fn commit(outputs: Vec<Output>) -> Result<()> {
+    // What a stream was given cannot be taken back, so no file is touched until all streams have taken theirs.
+    let mut files = Vec::new();
+    for Output { path, target } in outputs {
+        match target {
+            Target::File { content, place } => files.push((path, content, place)),
+            Target::Stream { content, stream } => {
+                copy(content, stream).map_err(|error| cannot_write(&path, error.into()))?
+            }
+        }
+    }
+    let is_alone = files.len() == 1;
+    let mut replaced = Vec::new();
+    for (path, content, place) in files {
+        if !is_alone {
+            replaced.push(Earlier::keep(place));
+        }
+        if let Err(error) = content.commit() {
+            replaced.into_iter().for_each(Earlier::restore);
+            return Err(cannot_write(&path, error.into()));
+        }
+    }
+    Ok(())
+}
+
+/// What was at a place before an output replaced it.
+struct Earlier {
+    place: PathBuf,
+    /// A second name for the file, which goes when this is dropped.
+    link: io::Result<TempPath>,
+}
+
+impl Earlier {
+    fn keep(place: PathBuf) -> Self {
+        let folder = place.parent().unwrap_or(Path::new("/"));
+        let link = tempfile::Builder::new().make_in(folder, |name| fs::hard_link(&place, name));
+        Self { place, link: link.map(tempfile::NamedTempFile::into_temp_path) }
+    }
+
+    /// The run is failing already, so a further failure has nothing to add.
+    fn restore(self) {
+        match self.link {
+            Ok(link) => _ = fs::rename(&link, &self.place),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => _ = fs::remove_file(&self.place),
+            Err(_) => {}
+        }
     }
 }
 
-fn copy(mut file: File, mut stream: impl Write) -> io::Result<()> {
-    file.rewind()?;
-    io::copy(&mut file, &mut stream)?;
-    stream.flush()
+fn copy(mut content: File, mut stream: File) -> io::Result<()> {
+    content.rewind()?;
+    io::copy(&mut content, &mut stream)?;
+    Ok(())
 }
 
-fn cannot_write(path: &Path, error: Error) -> Error {
+pub fn cannot_write(path: &Path, error: Error) -> Error {
     error.at("cannot write").in_file(path).fix("check that the folder exists, is writable and has free space")
 }

@@ -31,7 +31,7 @@ impl Options {
         if let Some(folder) = self.binary.debug_file_directory.iter().find(|folder| !folder.is_dir()) {
             return Err(Error::new("this is not a directory").in_file(folder).fix("check --debug-file-directory"));
         }
-        self.check_outputs()
+        Ok(())
     }
 
     fn was_given(&self, flag: &str) -> bool {

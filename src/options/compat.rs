@@ -11,6 +11,10 @@ pub struct Compat {
     pub fills_discarded_code: bool,
     /// Calls from outside the binary are listed as made by discarded code.
     pub calls_from_discarded_code: bool,
+    /// A newest branch entry that the hardware wrote twice counts twice, and breaks the sample's contexts.
+    pub keeps_repeated_branches: bool,
+    /// A call stack is used as it is, although it was taken later than the branch entries.
+    pub ignores_skid: bool,
 }
 
 impl Compat {
@@ -19,10 +23,17 @@ impl Compat {
         drops_contexts_without_debug_info: false,
         fills_discarded_code: false,
         calls_from_discarded_code: false,
+        keeps_repeated_branches: false,
+        ignores_skid: false,
     };
 
-    const LLVM_22: Self =
-        Self { drops_contexts_without_debug_info: true, fills_discarded_code: true, calls_from_discarded_code: true };
+    const LLVM_22: Self = Self {
+        drops_contexts_without_debug_info: true,
+        fills_discarded_code: true,
+        calls_from_discarded_code: true,
+        keeps_repeated_branches: true,
+        ignores_skid: true,
+    };
 
     const LLVM_23: Self = Self::LLVM_22;
 

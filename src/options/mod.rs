@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 pub use compat::Compat;
+pub use outputs::Outputs;
 pub use tuning::{GenerateOptions, PreinlineOptions, RefineOptions};
 
 use crate::format::Format;
@@ -38,6 +39,9 @@ pub struct Options {
     /// The flags that the user gave, by their long names.
     #[arg(skip)]
     pub given: Vec<String>,
+    /// Those of them that were given again with another value, which replaced the first.
+    #[arg(skip)]
+    pub overridden: Vec<String>,
 }
 
 #[derive(Args, Clone)]
@@ -49,7 +53,7 @@ pub struct InputOptions {
 
     /// perf.data or `perf script` text, - for stdin
     ///
-    /// Recognized by content, also when compressed with gzip, zstd or xz. Text needs the brstack field, and
+    /// Recognized by content, also when compressed with gzip, zstd, xz or lz4. Text needs the brstack field, and
     /// --show-mmap-events for position-independent code. Takes any number of files, and may repeat.
     #[arg(long, value_name = "FILE", num_args = 1.., aliases = ["perfscript", "ps", "perfdata", "pd"])]
     pub perf: Vec<PathBuf>,
@@ -119,13 +123,13 @@ pub struct OutputOptions {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Choosing samples")]
 pub struct TraceOptions {
-    /// Use only this event's samples, if several have branches
+    /// Use only this event's samples, if several have branches; may repeat
     #[arg(long, value_name = "NAME", hide_short_help = true)]
-    pub event: Option<String>,
+    pub event: Vec<String>,
 
-    /// Use only this process
+    /// Use only this process; may repeat
     #[arg(long, hide_short_help = true)]
-    pub pid: Option<u32>,
+    pub pid: Vec<u32>,
 
     /// Print every mapping event to stdout
     #[arg(long, hide_short_help = true)]
@@ -145,7 +149,13 @@ impl TraceOptions {
 
     /// The options that choose every sample.
     pub fn all() -> Self {
-        Self { event: None, pid: None, show_mmap_events: false, chunk_size: Self::CHUNK_SIZE, show_progress: true }
+        Self {
+            event: Vec::new(),
+            pid: Vec::new(),
+            show_mmap_events: false,
+            chunk_size: Self::CHUNK_SIZE,
+            show_progress: true,
+        }
     }
 }
 

@@ -1,11 +1,31 @@
 //! Numbers and lines in text that need not be UTF-8.
 
+use std::fmt;
 use std::io::{BufRead, Read};
+
+use bstr::ByteSlice;
 
 use crate::error::{Error, Result};
 use crate::limits;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Text from an input, with what would drive a terminal or reorder a line escaped.
+pub struct Printable<T>(pub T);
+
+impl<T: AsRef<[u8]>> fmt::Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for character in self.0.as_ref().chars() {
+            let sets_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character.is_control() || sets_direction {
+                write!(f, "{}", character.escape_default())?;
+            } else {
+                write!(f, "{character}")?;
+            }
+        }
+        Ok(())
+    }
+}
 
 fn number(digits: &[u8], radix: u32) -> Option<u64> {
     digits.first()?;
@@ -41,6 +61,17 @@ pub fn utf16_error() -> Error {
     Error::new("the text is in UTF-16").fix("convert it: `iconv -f utf-16 -t utf-8`")
 }
 
+/// Fails if the first line of `text` ends in a carriage return alone.
+pub fn check_line_ends(text: &[u8]) -> Result<()> {
+    let first_line = &text[..memchr::memchr(b'\n', text).unwrap_or(text.len())];
+    // Progress messages and binary files have the odd one too.
+    let ends = memchr::memchr_iter(b'\r', first_line.trim_ascii_end());
+    if ends.take(2).count() < 2 || first_line.contains(&0) {
+        return Ok(());
+    }
+    Err(Error::new("the line ends are carriage returns (CR) alone").fix("convert them: `tr '\\r' '\\n'`"))
+}
+
 pub fn line_too_long() -> Error {
     Error::new(format_args!("a line is longer than the limit of {} MiB", limits::TEXT_RECORD_BYTES >> 20))
 }
@@ -58,6 +89,7 @@ pub fn for_each_line(mut reader: impl BufRead, mut visit: impl FnMut(&[u8]) -> R
             len if len > limits::TEXT_RECORD_BYTES => Err(line_too_long()),
             _ if line.is_empty() => Ok(()),
             _ if number == 1 && is_utf16(line) => Err(utf16_error()),
+            _ if number == 1 => check_line_ends(line).and_then(|()| visit(line)),
             _ => visit(line),
         };
         outcome.map_err(|error| error.at(format_args!("line {number}")))?;

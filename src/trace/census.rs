@@ -20,6 +20,8 @@ pub struct Recording {
     pub has_overlapping_processes: bool,
     /// Whether the branch hardware was set to record only some kinds of branch, or call stacks instead.
     pub has_filtered_branches: bool,
+    /// Whether the program's frames were left to be found later, which only perf does.
+    pub lacks_user_frames: bool,
     /// Records that the kernel dropped because perf did not keep up.
     pub lost: u64,
     /// Why the trace ends before it should.
@@ -38,8 +40,12 @@ pub struct Census {
     pub samples: u64,
     pub with_branches: u64,
     pub with_stacks: u64,
-    /// Samples with branches that `--event` or `--pid` left out.
+    /// Samples that `--event` or `--pid` left out.
     pub not_selected: u64,
+    /// Those of the others that have no branches.
+    pub without_branches: u64,
+    /// Samples that `--pid` let in although the trace does not say which process they are of.
+    pub selected_by_address: u64,
     pub without_pid: u64,
     /// By name, which is empty if the trace does not say.
     pub events: BTreeMap<Vec<u8>, EventCensus>,
@@ -90,12 +96,17 @@ impl<T> Default for Examples<T> {
 impl<T: Ord> Examples<T> {
     #[cold]
     pub fn note(&mut self, place: T) {
-        self.count += 1;
+        self.note_times(place, 1);
+    }
+
+    #[cold]
+    pub fn note_times(&mut self, place: T, times: u64) {
+        add(&mut self.count, times);
         self.keep(place);
     }
 
     pub fn merge(&mut self, other: Self) {
-        self.count += other.count;
+        add(&mut self.count, other.count);
         other.first.into_iter().for_each(|place| self.keep(place));
     }
 
@@ -127,6 +138,8 @@ impl Census {
         other.events.iter().for_each(|(event, &counts)| self.add_event(event, counts));
         other.by_file.iter().enumerate().for_each(|(file, &count)| self.add_file(file, count));
         add(&mut self.not_selected, other.not_selected);
+        add(&mut self.without_branches, other.without_branches);
+        add(&mut self.selected_by_address, other.selected_by_address);
         add(&mut self.without_pid, other.without_pid);
         self.damaged.merge(other.damaged);
         self.unrecognized.merge(other.unrecognized);
@@ -161,6 +174,11 @@ impl Census {
 }
 
 impl Recording {
+    /// Keeps the first cause.
+    pub fn note_cut(&mut self, place: Place, cause: impl fmt::Display) {
+        self.cut.get_or_insert_with(|| format!("{place}: {cause}"));
+    }
+
     /// The files that samples fell in, with their counts, the greatest first.
     pub fn sampled_files(&self) -> Vec<(FileId, &MappedFile, u64)> {
         let counted = (0..).map(FileId).zip(&self.files).zip(&self.census.by_file);
@@ -169,10 +187,4 @@ impl Recording {
         files.sort_by_key(|&(_, file, count)| (std::cmp::Reverse(count), &file.path));
         files
     }
-}
-
-/// Whether `recorded` is the event that the user named, with or without modifiers such as `:u` or `/upp`.
-pub fn event_is(recorded: &[u8], wanted: &str) -> bool {
-    let rest = recorded.strip_prefix(wanted.as_bytes());
-    rest.is_some_and(|rest| matches!(rest, [] | [b':' | b'/', ..]) || wanted.ends_with('/'))
 }

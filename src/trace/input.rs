@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
+use super::compression::{self, Compression, damage_error};
 use crate::error::{Error, Result, temporary_file_error};
 use crate::support::memory::advise_sequential;
 use crate::support::text::{is_utf16, utf16_error};
@@ -25,6 +26,10 @@ pub enum Format {
     PerfPipe,
 }
 
+pub const PERF_MAGIC: &[u8] = b"PERFILE2";
+/// The magic, and the size of a header that has nothing else.
+pub const PIPE_HEADER: &[u8] = b"PERFILE2\x10\0\0\0\0\0\0\0";
+
 const STDIN: &str = "-";
 
 pub fn display_path(path: &Path) -> &Path {
@@ -35,7 +40,7 @@ impl Input {
     pub fn open(path: &Path) -> Result<(Self, Format)> {
         let (mut stream, plain) = open_stream(path)?;
         let mut head = Vec::new();
-        stream.by_ref().take(16).read_to_end(&mut head)?;
+        stream.by_ref().take(16).read_to_end(&mut head).map_err(|error| damage_error(&error))?;
         let format = recognize(&head)?;
         let input = match plain {
             Some((file, len)) => Self::File(file, 0..len),
@@ -56,7 +61,8 @@ impl Input {
             let len = match stream.fill_buf() {
                 Ok([]) => break None,
                 Ok(bytes) => io::Write::write(&mut file, bytes).map_err(temporary_file_error)?,
-                Err(error) => break Some(error),
+                Err(error) if compression::is_cut(&error) => break Some(error),
+                Err(error) => return Err(damage_error(&error)),
             };
             stream.consume(len);
         };
@@ -65,7 +71,7 @@ impl Input {
     }
 }
 
-/// A file, or standard input for `-`, with any gzip, zstd or xz compression undone.
+/// A file, or standard input for `-`, with any compression undone.
 pub fn open_buffered(path: &Path) -> Result<impl BufRead + use<>> {
     Ok(BufReader::with_capacity(64 << 10, open_stream(path)?.0))
 }
@@ -85,28 +91,21 @@ fn open_stream(path: &Path) -> Result<(Stream, Option<(File, u64)>)> {
         raw = Box::new(file);
     }
     let mut head = Vec::new();
-    raw.by_ref().take(5).read_to_end(&mut head)?;
-    let compression = niffler::sniff(Box::new(&head[..])).map_or(niffler::Format::No, |(_, format)| format);
-    let raw = Cursor::new(head).chain(raw);
-    Ok(match compression {
-        niffler::Format::No => (Box::new(raw), plain),
-        niffler::Format::Gzip => (Box::new(flate2::read::MultiGzDecoder::new(raw)), None),
-        niffler::Format::Zstd => (Box::new(zstd::Decoder::new(raw)?), None),
-        niffler::Format::Lzma => (Box::new(liblzma::read::XzDecoder::new_multi_decoder(raw)), None),
-        niffler::Format::Bzip => {
-            return Err(
-                Error::new("the file is compressed with bzip2").fix("pipe it in: `bzcat FILE | profgen --perf - ...`")
-            );
-        }
-    })
+    raw.by_ref().take(compression::MAGIC_LEN).read_to_end(&mut head)?;
+    let compression = Compression::of(&head);
+    let raw = Box::new(Cursor::new(head).chain(raw));
+    match compression {
+        Some(compression) => Ok((compression.undo(raw)?, None)),
+        None => Ok((raw, plain)),
+    }
 }
 
 fn recognize(head: &[u8]) -> Result<Format> {
     let refuse = |problem: &str, fix: &str| Err(Error::new(problem).fix(fix));
     match head {
         [] => refuse("the trace is empty", "check that `perf record` or `perf script` succeeded"),
-        b"PERFILE2\x10\0\0\0\0\0\0\0" => Ok(Format::PerfPipe),
-        _ if head.starts_with(b"PERFILE2") => Ok(Format::PerfData),
+        PIPE_HEADER => Ok(Format::PerfPipe),
+        _ if head.starts_with(PERF_MAGIC) => Ok(Format::PerfData),
         _ if head.starts_with(b"2ELIFREP") => refuse("the trace is from a big-endian machine", "record on x86-64"),
         [0x7f, b'E', b'L', b'F', ..] => refuse(
             "this is an ELF binary, not a trace",

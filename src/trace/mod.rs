@@ -5,10 +5,12 @@
 //! [`Sink`] of their own. Nothing here knows what a binary holds.
 
 pub mod census;
+mod compression;
 pub mod event;
 pub mod input;
 mod perf_data;
 mod pump;
+pub mod selection;
 pub mod spaces;
 pub mod text;
 mod tracker;
@@ -18,11 +20,13 @@ use std::path::Path;
 use census::{Census, Recording};
 use event::Mapping;
 use input::{Format, Input};
-use spaces::{FileId, Load, Space};
+use selection::Choice;
+use spaces::{FileId, Load, Space, Spaces};
 
 use crate::address::RuntimeAddress;
 use crate::error::{InFile, Result};
 use crate::options::TraceOptions;
+use crate::support::add;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Branch {
@@ -30,6 +34,7 @@ pub struct Branch {
     pub to: RuntimeAddress,
 }
 
+#[derive(Clone, Copy)]
 pub struct Sample<'a> {
     /// How many identical samples this stands for.
     pub count: u64,
@@ -47,9 +52,27 @@ pub struct Sample<'a> {
 pub enum FrameNotes<'a> {
     /// They are addresses.
     Exact,
-    /// Some versions of perf print file offsets instead. These are the ends of the frames' lines, which name each
-    /// one's file if `dso` was printed; frames past the end of the list have none.
-    Printed(&'a [&'a [u8]]),
+    /// They are only the kernel's. perf left those of the program to be found later, as `--call-graph dwarf` does.
+    KernelOnly,
+    /// They come from text, where some versions of perf print file offsets. Frames past the end of the list have
+    /// nothing on their lines but the number.
+    Printed(&'a [FrameNote<'a>]),
+}
+
+/// What the lines of a printed frame say besides its number.
+#[derive(Clone, Copy)]
+pub struct FrameNote<'a> {
+    /// The end of its last line, which names the file if `dso` was printed.
+    pub text: &'a [u8],
+    /// perf prints a line for each function that was inlined at the address.
+    pub lines: u32,
+    /// Whether even the last line is marked as inlined, as happens where the symbol has another name than the function
+    /// has in the debug info. The lines may then be those of several frames of a recursion.
+    pub is_inlined: bool,
+}
+
+impl FrameNote<'_> {
+    pub const BARE: Self = Self { text: b"", lines: 1, is_inlined: false };
 }
 
 /// Where one worker's samples go.
@@ -98,27 +121,49 @@ struct Worker<'a, S> {
     sink: S,
 }
 
+/// What a sample says of its task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TaskName {
+    Process(u32),
+    /// Text prints a process's id and a thread's alike.
+    Id(u32),
+    #[default]
+    Absent,
+}
+
 /// Which event and process a sample is of, as far as the trace says.
 struct Source<'a> {
     event: &'a [u8],
-    pid: Option<u32>,
-    spaces: [&'a Space; 2],
+    task: TaskName,
+    /// As they were when it was taken.
+    spaces: &'a Spaces,
 }
 
 impl<S: Sink> Worker<'_, S> {
     #[inline]
     fn sample(&mut self, sample: &Sample, source: &Source) {
-        let file = source.spaces.iter().find_map(|space| space.file_at(sample.location));
+        let pid = match source.task {
+            TaskName::Process(pid) => Some(pid),
+            TaskName::Id(id) => source.spaces.process_of(id),
+            TaskName::Absent => None,
+        };
+        let spaces = source.spaces.of(pid);
+        let file = spaces.iter().find_map(|space| space.file_at(sample.location));
         self.census.count(sample, source.event, file);
-        let is_other_event = self.options.event.as_ref().is_some_and(|name| !census::event_is(source.event, name));
-        let is_other_process = source.pid.zip(self.options.pid).is_some_and(|(pid, wanted)| pid != wanted);
-        if sample.branches.is_empty() {
-            return;
+        if pid.is_none() {
+            add(&mut self.census.without_pid, sample.count);
         }
-        if is_other_event || is_other_process {
-            crate::support::add(&mut self.census.not_selected, sample.count);
+
+        let choice = selection::choose(self.options, sample, source, pid);
+        if choice == Choice::Other {
+            add(&mut self.census.not_selected, sample.count);
+        } else if sample.branches.is_empty() {
+            add(&mut self.census.without_branches, sample.count);
         } else {
-            self.sink.sample(sample, source.spaces);
+            if choice == Choice::ByAddress {
+                add(&mut self.census.selected_by_address, sample.count);
+            }
+            self.sink.sample(sample, spaces);
         }
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::compression;
 use super::input::{Input, Stream};
 use crate::error::{Error, Result};
 use crate::options::TraceOptions;
@@ -154,7 +155,8 @@ fn fill(stream: &mut Stream, buffer: &mut [u8]) -> (usize, Option<End>) {
             Ok(0) => return (len, Some(End::Complete)),
             Ok(read) => len += read,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return (len, Some(End::Cut(error))),
+            Err(error) if compression::is_cut(&error) => return (len, Some(End::Cut(error))),
+            Err(error) => return (len, Some(End::Failed(error))),
         }
     }
     (len, None)
@@ -255,7 +257,7 @@ impl<S: Splitter> Pump<S> {
 fn split<S: Splitter>(splitter: &mut S, block: Block, scan: S::Scan, end: Option<End>) -> Result<bool> {
     let cut = match end {
         None => return splitter.push(block, scan).map(|()| false),
-        Some(End::Failed(error)) => return Err(error.into()),
+        Some(End::Failed(error)) => return Err(compression::damage_error(&error)),
         Some(End::Cut(error)) => Some(error),
         Some(End::Complete) => None,
     };

@@ -4,6 +4,7 @@
 //! processes there are. So a worker can resolve an old chunk while the splitter goes on applying events.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rpds::{HashTrieMapSync, QueueSync, RedBlackTreeMapSync};
 
@@ -13,16 +14,45 @@ use crate::address::RuntimeAddress;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u32);
 
-/// A binary of interest, placed in an address space.
+/// The position of a binary among those that a run was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BinaryId(pub usize);
+
+/// A set of files whose samples are counted together for one binary. It means something only to the [`super::Claims`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CandidateId(pub usize);
+
+/// Where a binary lies in an address space, if a mapped file is that binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub binary: BinaryId,
+    pub candidate: CandidateId,
+    /// The address of its code address 0.
+    pub start: RuntimeAddress,
+}
+
+/// A file of interest, placed in an address space.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Load {
-    /// From code address 0 to the end of the binary's code.
+    /// All the code of the placements.
     pub span: Range<RuntimeAddress>,
-    /// Which binary, and which set of its counters. Both mean something only to the [`super::Claims`].
-    pub binary: u32,
-    pub claim: u32,
-    /// The process that mapped it and the mapped file's path; absent while it is only assumed to be there.
-    pub mapped_by: Option<(u32, std::sync::Arc<[u8]>)>,
+    /// One for each binary that the file may be.
+    pub placements: Arc<[Placement]>,
+    /// Absent while the file is only assumed to be there.
+    pub mapped_by: Option<Mapper>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapper {
+    pub pid: u32,
+    /// The path by which the process mapped the file.
+    pub path: Arc<[u8]>,
+}
+
+impl Load {
+    fn shares_a_binary_with(&self, other: &Self) -> bool {
+        self.placements.iter().any(|ours| other.placements.iter().any(|theirs| ours.binary == theirs.binary))
+    }
 }
 
 /// An event, with all that had to be looked up for it.
@@ -59,6 +89,12 @@ impl Space {
         (address < end).then_some(file)
     }
 
+    /// Whether anything is mapped at the address, or assumed to be.
+    pub fn holds(&self, address: RuntimeAddress) -> bool {
+        let load = at_or_below(&self.loads, address);
+        self.file_at(address).is_some() || load.is_some_and(|(_, load)| load.span.contains(&address))
+    }
+
     /// Calls `visit` once for each load that holds any of `addresses`, and perhaps for others.
     #[inline]
     pub fn for_each_load(&self, addresses: impl Iterator<Item = RuntimeAddress>, mut visit: impl FnMut(&Load)) {
@@ -88,14 +124,14 @@ impl Space {
         }
         let mut is_contested = false;
         for old in covered {
-            let is_same = change.load.as_ref().is_some_and(|new| (new.claim, &new.span) == (old.claim, &old.span));
+            let is_same = change.load.as_ref().is_some_and(|new| new.placements == old.placements);
             is_contested |= !is_same && !yields(&old);
             if change.load.is_some() || yields(&old) {
                 self.loads.remove_mut(&old.span.start);
             }
         }
         if let Some(load) = &change.load {
-            for guess in assumed.iter().filter(|guess| guess.binary == load.binary) {
+            for guess in assumed.iter().filter(|guess| guess.shares_a_binary_with(load)) {
                 if self.loads.get(&guess.span.start) == Some(guess) {
                     self.loads.remove_mut(&guess.span.start);
                 }
@@ -165,16 +201,17 @@ pub struct Spaces {
     kernel: Space,
     /// What a process starts with.
     blank: Space,
-    assumed: std::sync::Arc<[Load]>,
-    /// Keeps other processes out of `merged`.
-    only_pid: Option<u32>,
+    assumed: Arc<[Load]>,
+    /// Keeps other processes out of `merged`, unless it is empty.
+    only_pids: Arc<[u32]>,
+    has_task_events: bool,
 }
 
 impl Spaces {
-    pub fn new(assumed: Vec<Load>, keep_merged: bool, only_pid: Option<u32>) -> Self {
+    pub fn new(assumed: Vec<Load>, keep_merged: bool, only_pids: &[u32]) -> Self {
         let (mut blank, mut kernel) = (Space::default(), Space::default());
         for load in &assumed {
-            let space = if load.span.start.0 >> 63 == 1 { &mut kernel } else { &mut blank };
+            let space = if load.span.start.is_in_kernel() { &mut kernel } else { &mut blank };
             space.loads.insert_mut(load.span.start, load.clone());
         }
         Self {
@@ -185,13 +222,19 @@ impl Spaces {
             kernel,
             blank,
             assumed: assumed.into(),
-            only_pid,
+            only_pids: only_pids.into(),
+            has_task_events: false,
         }
     }
 
     /// The process that a pid or a thread id stands for, if any event has mentioned it.
     pub fn process_of(&self, id: u32) -> Option<u32> {
         self.threads.get(&id).copied().or_else(|| self.processes.contains_key(&id).then_some(id))
+    }
+
+    /// Whether the trace announces tasks, as text does only with `--show-task-events`.
+    pub fn has_task_events(&self) -> bool {
+        self.has_task_events
     }
 
     /// The spaces of a process and of the kernel.
@@ -203,6 +246,7 @@ impl Spaces {
 
     /// Returns whether the change made the merged space ambiguous.
     pub fn apply(&mut self, change: &Change) -> bool {
+        self.has_task_events |= matches!(change, Change::Task(_));
         match *change {
             Change::Map(ref change) => return self.map(change),
             Change::Task(TaskEvent::Seen(task)) => self.note_thread(task),
@@ -218,7 +262,7 @@ impl Spaces {
 
     fn map(&mut self, change: &MapChange) -> bool {
         let pid = change.task.pid;
-        if pid == KERNEL_PID || change.span.start.0 >> 63 == 1 {
+        if pid == KERNEL_PID || change.span.start.is_in_kernel() {
             self.kernel.map(change, &self.assumed, &|_| true);
             return false;
         }
@@ -232,8 +276,8 @@ impl Spaces {
         if let Some(process) = self.processes.get_mut(&pid) {
             process.space.map(change, &self.assumed, &|_| true);
         }
-        let is_own = |load: &Load| load.mapped_by.as_ref().is_none_or(|&(owner, _)| owner == pid);
-        let merged = self.merged.as_mut().filter(|_| self.only_pid.is_none_or(|only| only == pid));
+        let is_own = |load: &Load| load.mapped_by.as_ref().is_none_or(|mapper| mapper.pid == pid);
+        let merged = self.merged.as_mut().filter(|_| self.only_pids.is_empty() || self.only_pids.contains(&pid));
         merged.is_some_and(|merged| merged.map(change, &self.assumed, &is_own))
     }
 
@@ -300,7 +344,7 @@ mod tests {
 
     #[test]
     fn a_process_is_forgotten_only_long_after_its_last_thread() {
-        let mut spaces = Spaces::new(Vec::new(), false, None);
+        let mut spaces = Spaces::new(Vec::new(), false, &[]);
         let mut apply = |event| spaces.apply(&Change::Task(event));
         let first = |pid| Task { pid, tid: pid };
         apply(TaskEvent::Exec(first(1)));

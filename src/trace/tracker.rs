@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::Claims;
@@ -14,11 +13,14 @@ use crate::binary::build_id::BuildId;
 use crate::limits;
 use crate::options::TraceOptions;
 use crate::support::intern::Interner;
+use crate::support::text::Printable;
 
 pub struct Tracker<'a, C> {
     claims: &'a C,
     show_mappings: bool,
     pub spaces: Spaces,
+    /// The spaces before any event.
+    first_spaces: Spaces,
     pub recording: Recording,
     files: Interner<MappedFile>,
     /// The build IDs that perf.data lists apart from the mappings, by path.
@@ -28,10 +30,12 @@ pub struct Tracker<'a, C> {
 
 impl<'a, C: Claims> Tracker<'a, C> {
     pub fn new(claims: &'a C, options: &TraceOptions, may_lack_pids: bool) -> Self {
+        let spaces = Spaces::new(claims.assumed(), may_lack_pids, &options.pid);
         Self {
             claims,
             show_mappings: options.show_mmap_events,
-            spaces: Spaces::new(claims.assumed(), may_lack_pids, options.pid),
+            first_spaces: spaces.clone(),
+            spaces,
             recording: Recording::default(),
             files: Interner::default(),
             listed_ids: HashMap::default(),
@@ -53,13 +57,19 @@ impl<'a, C: Claims> Tracker<'a, C> {
         }
     }
 
-    pub fn finish(mut self) -> Recording {
+    /// Ends a recording. A file can hold several, one after another, which share neither processes nor build IDs.
+    pub fn end_recording(&mut self) {
         // A pipe lists a file's build ID only after its mapping.
-        let complete = |file: &MappedFile| MappedFile {
-            path: file.path.clone(),
-            build_id: file.build_id.clone().or_else(|| self.listed_id(&file.path)),
-        };
-        self.recording.files = self.files.values().iter().map(complete).collect();
+        for file in &self.files.values()[self.recording.files.len()..] {
+            let build_id = file.build_id.clone().or_else(|| self.listed_id(&file.path));
+            self.recording.files.push(MappedFile { path: file.path.clone(), build_id });
+        }
+        self.listed_ids.clear();
+        self.spaces = self.first_spaces.clone();
+    }
+
+    pub fn finish(mut self) -> Recording {
+        self.end_recording();
         self.recording
     }
 
@@ -70,7 +80,7 @@ impl<'a, C: Claims> Tracker<'a, C> {
             _ = writeln!(
                 std::io::stdout(),
                 "Mmap: Binary {} loaded at {:#x}: ",
-                mapping.path.as_bstr(),
+                Printable(mapping.path),
                 mapping.start.0
             );
         }

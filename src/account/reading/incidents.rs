@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::account::advice::{PRINT, RECORD};
 use crate::account::thousands;
 use crate::account::warning::Warning;
 use crate::limits;
@@ -15,6 +16,9 @@ pub struct Incidents {
     pub branchless: Log,
     pub unused: Log,
     pub namesakes: Log,
+    pub lookalikes: Log,
+    /// Traces whose user stacks only perf can complete.
+    pub unwinding_left: Log,
     pub overlapping: Log,
     pub filtered: Log,
     /// Inputs that count in the binary and have no call stacks at all.
@@ -47,7 +51,7 @@ impl Incidents {
                 "no-branches",
                 "a trace has no branch records",
                 "traces have no branch records",
-                "record with `perf record -b`, and print with `-F ip,brstack`",
+                &format!("record with {RECORD}, and print with {PRINT}"),
             ),
             self.unused.warning(
                 "unused-trace",
@@ -61,11 +65,23 @@ impl Incidents {
                 "traces have samples of another build with the same name, which were left out",
                 "record one build at a time",
             ),
+            self.lookalikes.warning(
+                "possible-copy",
+                "samples were left out of a file that has another name and no build ID, but fits the binary's code",
+                "traces have a file with another name and no build ID that fits the binary's code, and was left out",
+                "if it is a copy of the binary, pass the perf.data and link with --build-id",
+            ),
+            self.unwinding_left.warning(
+                "unwinding-left",
+                "the profile is flat, because only perf can unwind the stacks of `--call-graph dwarf` or `fp,defer`",
+                "traces have stacks of `--call-graph dwarf` or `fp,defer`, which only perf can unwind",
+                &format!("pipe in the output of {PRINT}, or record with `-g`"),
+            ),
             self.overlapping.warning(
                 "ambiguous-processes",
                 "processes overlap in a trace that does not say which one a sample is from",
                 "traces have overlapping processes and do not say which one a sample is from",
-                "pass the perf.data, or add `pid` to the fields of `perf script -F`",
+                &format!("pass the perf.data, or print it with {PRINT}"),
             ),
             self.filtered.warning(
                 "filtered-branches",

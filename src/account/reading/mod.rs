@@ -7,14 +7,15 @@ mod shares;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use incidents::Incidents;
+use incidents::{Incidents, Log};
 
-use super::{Dropped, FileShare, Printable, ProfileAccount, SampleAccount, thousands};
+use super::{Corrected, Dropped, FileShare, Printable, ProfileAccount, SampleAccount, thousands};
+use crate::aggregate::matching::Match;
 use crate::aggregate::statistics::Statistics;
 use crate::binary::Binary;
 use crate::options::Options;
 use crate::support::add;
-use crate::trace::census::{MappedFile, Recording};
+use crate::trace::census::Recording;
 use crate::trace::spaces::FileId;
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub struct Reading {
     with_branches: u64,
     with_stacks: u64,
     not_selected: u64,
+    without_branches: u64,
+    selected_by_address: u64,
     in_binary: u64,
     lost: u64,
     mapping_events: u64,
@@ -39,21 +42,16 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `own_files` are those of the trace's files that were taken for the binary.
-    pub fn add_trace(
-        &mut self,
-        path: &Path,
-        recording: &Recording,
-        own_files: &[FileId],
-        statistics: Statistics,
-        namesake: Option<MappedFile>,
-    ) {
+    pub fn add_trace(&mut self, path: &Path, recording: &Recording, found: Match) {
+        let Match { files: own_files, statistics, other_build, lookalike, .. } = found;
         let (census, name) = (&recording.census, || path.display().to_string());
         self.traces.push(name());
         add(&mut self.samples, census.samples);
         add(&mut self.with_branches, census.with_branches);
         add(&mut self.with_stacks, census.with_stacks);
         add(&mut self.not_selected, census.not_selected);
+        add(&mut self.without_branches, census.without_branches);
+        add(&mut self.selected_by_address, census.selected_by_address);
         add(&mut self.lost, recording.lost);
         self.mapping_events += recording.mapping_events;
         self.is_mapped |= !own_files.is_empty();
@@ -79,10 +77,12 @@ impl Reading {
         self.incidents.damaged.note_places(path, &census.damaged);
         self.incidents.unrecognized.note_places(path, &census.unrecognized);
         self.incidents.branchless.note((census.with_branches == 0).then(name));
-        self.incidents
-            .unused
-            .note((census.with_branches != 0 && statistics.without_stack == 0 && !has_stacks).then(name));
-        self.incidents.namesakes.note(namesake.map(|file| format!("{} in {}", Printable(file.path), name())));
+        let has_chosen_branches = census.samples - census.not_selected.min(census.samples) > census.without_branches;
+        self.incidents.unused.note((has_chosen_branches && statistics.without_stack == 0 && !has_stacks).then(name));
+        let in_trace = |file: FileId| format!("{} in {}", Printable(&recording.files[file.0 as usize].path), name());
+        self.incidents.namesakes.note(other_build.map(in_trace));
+        self.incidents.lookalikes.note(lookalike.map(in_trace));
+        self.incidents.unwinding_left.note(recording.lacks_user_frames.then(name));
         self.incidents.overlapping.note((recording.has_overlapping_processes && census.without_pid != 0).then(name));
         self.incidents.filtered.note(recording.has_filtered_branches.then(name));
         self.statistics.merge(statistics);
@@ -104,11 +104,14 @@ impl Reading {
         self.has_contexts
     }
 
-    pub fn into_account(self, binary: &Binary, options: &Options) -> ProfileAccount {
+    pub fn into_account(mut self, binary: &Binary, options: &Options) -> ProfileAccount {
         let mut account = self.account(binary);
         let shares = self.share_warnings(binary, &account, options);
         let is_mixed = (self.statistics.with_stack != 0 || self.shards_with_contexts != 0)
             && !options.generate.ignore_stack_samples;
+        if binary.is_kernel || options.generate.ignore_stack_samples {
+            self.incidents.unwinding_left = Log::default();
+        }
         account.warnings = self.incidents.into_warnings(is_mixed).chain(shares).collect();
         account
     }
@@ -117,14 +120,25 @@ impl Reading {
         let Statistics { with_stack, without_stack, in_prologue, .. } = self.statistics;
         let (used, no_call_stack) =
             if self.has_contexts { (with_stack, without_stack) } else { (with_stack.saturating_add(without_stack), 0) };
-        let reached = [self.not_selected, used, no_call_stack, in_prologue];
-        let dropped = Dropped {
-            damaged: self.incidents.damaged.count,
-            no_branches: self.samples - self.with_branches,
-            not_selected: self.not_selected,
-            outside_binary: reached.into_iter().fold(self.with_branches, u64::saturating_sub),
-            prologue_or_epilogue: in_prologue,
-            no_call_stack,
+        let mut rest = self.samples;
+        // Two copies of the binary in one process can each have counted a sample.
+        let mut take = |count: u64| {
+            let taken = count.min(rest);
+            rest -= taken;
+            taken
+        };
+        let not_selected = take(self.not_selected);
+        let no_branches = take(self.without_branches);
+        let prologue_or_epilogue = take(in_prologue);
+        let no_call_stack = take(no_call_stack);
+        let used = take(used);
+        let damaged = self.incidents.damaged.count;
+        let dropped =
+            Dropped { damaged, no_branches, not_selected, outside_binary: rest, prologue_or_epilogue, no_call_stack };
+        let corrected = Corrected {
+            repeated_branch: self.statistics.repeated_branches,
+            stack_repaired: self.statistics.repaired_stacks,
+            stack_shortened: self.statistics.shortened_stacks,
         };
         let share = |(path, &samples): (&Vec<u8>, _)| FileShare { path: String::from_utf8_lossy(path).into(), samples };
         let mut other_files: Vec<FileShare> = self.other_files.iter().map(share).collect();
@@ -138,6 +152,7 @@ impl Reading {
                 used,
                 in_binary: self.in_binary,
                 dropped,
+                corrected,
             },
             other_files,
             ..ProfileAccount::default()

@@ -1,33 +1,75 @@
 //! Warnings that depend on a share of the samples, since any real recording has a few odd ones.
 
 use super::Reading;
+use crate::account::advice::PRINT;
 use crate::account::warning::Warning;
 use crate::account::{FileShare, Printable, ProfileAccount, percent, thousands};
 use crate::address::CodeAddress;
 use crate::aggregate::statistics::Statistics;
 use crate::binary::Binary;
 use crate::options::Options;
+use crate::trace::selection::{are_one_event, event_is};
 
 impl Reading {
     pub(super) fn share_warnings(&self, binary: &Binary, account: &ProfileAccount, options: &Options) -> Vec<Warning> {
         let (statistics, samples) = (&self.statistics, &account.samples);
         let warnings = [
-            several_events(self.event_list()).filter(|_| options.trace.event.is_none()),
+            self.several_events().filter(|_| options.trace.event.is_empty()),
+            self.absent_events(options),
+            unknown_processes(self.selected_by_address),
             lost_records(self.lost, samples.read),
             offset_stacks(statistics, samples.used).filter(|_| !options.generate.ignore_stack_samples),
             misfit_branches(statistics, binary),
             impossible_runs(statistics, binary),
             no_frame_pointers(statistics, samples.used, binary).filter(|_| self.has_contexts),
-            mostly_in_library(account).filter(|_| options.input.binary.len() == 1),
+            skid(statistics, samples.used).filter(|_| self.has_contexts),
+            // The files' shares are those of all samples, chosen or not.
+            mostly_in_library(account).filter(|_| options.input.binary.len() == 1 && self.not_selected == 0),
         ];
         warnings.into_iter().flatten().collect()
     }
+
+    fn several_events(&self) -> Option<Warning> {
+        let names: Vec<_> = self.events.keys().map(Vec::as_slice).filter(|name| !name.is_empty()).collect();
+        if are_one_event(&names) {
+            return None;
+        }
+        let events = self.event_list();
+        let message = format!("the samples of {} events were summed: {}", events.len(), events.join(", "));
+        Some(Warning::new("several-events", message, "choose one with --event").with_details(events))
+    }
+
+    fn absent_events(&self, options: &Options) -> Option<Warning> {
+        let is_recorded = |wanted: &str| self.events.keys().any(|event| event_is(event, wanted));
+        let absent = options.trace.event.iter().find(|wanted| !self.traces.is_empty() && !is_recorded(wanted))?;
+        let message = format!("no sample with branches is of the event {absent}");
+        Some(Warning::new("absent-event", message, "check --event; `profgen inspect` lists a trace's events"))
+    }
 }
 
-fn several_events(events: Vec<String>) -> Option<Warning> {
-    (events.len() > 1).then(|| {
-        let message = format!("the samples of {} events were summed: {}", events.len(), events.join(", "));
-        Warning::new("several-events", message, "choose one with --event").with_details(events)
+fn unknown_processes(selected_by_address: u64) -> Option<Warning> {
+    (selected_by_address != 0).then(|| {
+        let message = format!(
+            "the trace does not say which process {} samples are of, so --pid chose them by their addresses",
+            thousands(selected_by_address)
+        );
+        Warning::new("unknown-processes", message, format_args!("pass the perf.data, or print it with {PRINT}"))
+    })
+}
+
+fn skid(statistics: &Statistics, used: u64) -> Option<Warning> {
+    let late = statistics.repaired_stacks.saturating_add(statistics.shortened_stacks);
+    (late > used / 50).then(|| {
+        let message = format!(
+            "{} of the call stacks were taken later than their branches (skid); {} were repaired, and {} lost \
+             their outer callers",
+            percent(late, used),
+            thousands(statistics.repaired_stacks),
+            thousands(statistics.shortened_stacks)
+        );
+        let fix = "on Intel, record a precise event: `-e br_inst_retired.near_taken:uppp`; \
+                   on Zen 4 without `amd_lbr_pmc_freeze`, accept this or pass --ignore-stack-samples";
+        Warning::new("skid", message, fix)
     })
 }
 
@@ -44,12 +86,12 @@ fn offset_stacks(statistics: &Statistics, used: u64) -> Option<Warning> {
             "the call stacks of {} samples look like file offsets, and which file each is in was guessed",
             thousands(statistics.guessed_offsets)
         );
-        Warning::new("offset-stacks", message, "pass the perf.data, or add `dso` to the fields of `perf script -F`")
+        Warning::new("offset-stacks", message, format_args!("pass the perf.data, or print it with {PRINT}"))
     })
 }
 
-fn misfit_branches(Statistics { misfits, fitting, .. }: &Statistics, binary: &Binary) -> Option<Warning> {
-    let branches = fitting + misfits.count;
+fn misfit_branches(statistics: &Statistics, binary: &Binary) -> Option<Warning> {
+    let (misfits, branches) = (&statistics.misfits, statistics.branches());
     (misfits.count > branches / 50).then(|| {
         let share = percent(misfits.count, branches);
         let message = format!("{share} of the branches in the binary do not fit its instructions");
@@ -59,7 +101,7 @@ fn misfit_branches(Statistics { misfits, fitting, .. }: &Statistics, binary: &Bi
 }
 
 fn impossible_runs(statistics: &Statistics, binary: &Binary) -> Option<Warning> {
-    let (runs, branches) = (&statistics.impossible_runs, statistics.fitting + statistics.misfits.count);
+    let (runs, branches) = (&statistics.impossible_runs, statistics.branches());
     (runs.count > branches / 20).then(|| {
         let share = percent(runs.count, branches);
         let message = format!("{share} of the runs between two branches are impossible, and were not counted");

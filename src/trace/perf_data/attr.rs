@@ -25,6 +25,8 @@ const PERF_SAMPLE_BRANCH_HW_INDEX: u64 = 1 << 17;
 const BRANCH_KIND_FILTERS: u64 = 0b111 << 4 | 1 << 10 | 0b11 << 12;
 
 const SAMPLE_ID_ALL: u64 = 1 << 18;
+const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
+const DEFER_CALLCHAIN: u64 = 1 << 38;
 
 /// The size of the first version of the structure. Later ones only add to it.
 pub const MIN_SIZE: usize = 64;
@@ -36,6 +38,8 @@ pub struct Event {
     pub read_format: u64,
     branch_sample_type: u64,
     has_id_trailer: bool,
+    /// With `--call-graph dwarf` or deferred call chains, a sample has only the kernel's frames.
+    pub lacks_user_frames: bool,
 }
 
 impl Event {
@@ -47,6 +51,8 @@ impl Event {
             sample_type: word(24)?,
             read_format: word(32)?,
             has_id_trailer: word(40)? & SAMPLE_ID_ALL != 0,
+            lacks_user_frames: word(24)? & PERF_SAMPLE_CALLCHAIN != 0
+                && word(40)? & (EXCLUDE_CALLCHAIN_USER | DEFER_CALLCHAIN) != 0,
             branch_sample_type: word(72).unwrap_or(0),
         })
     }

@@ -8,39 +8,101 @@ mod reorder;
 mod sample;
 mod split;
 
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use attr::Events;
 use reorder::Chunk;
+use split::RecordSplitter;
 
 use super::census::{Place, Recording};
-use super::input::{Format, Input};
+use super::input::{Format, Input, PERF_MAGIC, PIPE_HEADER};
 use super::tracker::Tracker;
-use super::{Claims, FrameNotes, Sample, Sink, Source, Worker, pump};
+use super::{Claims, FrameNotes, Sample, Sink, Source, TaskName, Worker, pump};
 use crate::error::Result;
 use crate::options::TraceOptions;
+use crate::support::lock;
 
+/// Reads every recording in the input: `cat` can have joined several.
 pub(super) fn read<'a, S: Sink>(
     input: Input,
     format: Format,
-    mut tracker: Tracker<impl Claims>,
+    tracker: Tracker<impl Claims>,
     options: &TraceOptions,
     new_worker: impl Fn() -> Worker<'a, S> + Sync,
 ) -> Result<(Recording, Vec<Worker<'a, S>>)> {
-    let (input, events, start) = if format == Format::PerfPipe {
-        (input, attr::Events::default(), 0)
+    let mut reader = Reader { tracker, options, new_worker, workers: Vec::new() };
+    if format == Format::PerfPipe && matches!(input, Input::Stream(_)) {
+        if let Some(position) = reader.records(input, Events::default(), 0)? {
+            let cause = "a file-mode recording follows, which cannot be read from a stream after a pipe-mode one";
+            reader.tracker.recording.note_cut(Place::Byte(position), cause);
+        }
     } else {
         // Build IDs and event names come after the samples that they are needed for, so a stream will not do.
         let (file, len, cut) = input.into_file()?;
-        let header = header::read(&file, len, |path, id| tracker.list_build_id(path, id))?;
-        let cut =
-            cut.map(|error| error.to_string()).or(header.is_cut.then(|| "the file ends inside its data".to_owned()));
-        tracker.recording.cut = cut.map(|cause| format!("{}: {cause}", Place::Byte(len)));
-        (Input::File(file, header.data.clone()), header.events, header.data.start)
-    };
-    let splitter = split::RecordSplitter::new(tracker, events, start);
-    let (splitter, workers) = pump::run(input, options, splitter, new_worker, |worker, chunk| {
-        parse(&chunk, worker);
-        Ok(())
-    })?;
-    Ok((Recording { format: "perf.data", ..splitter.into_recording() }, workers))
+        if let Some(error) = cut {
+            reader.tracker.recording.note_cut(Place::Byte(len), error);
+        }
+        let mut start = 0;
+        while start < len {
+            start = reader.recording(&file, start..len)?;
+        }
+    }
+    Ok((Recording { format: "perf.data", ..reader.tracker.finish() }, reader.workers))
+}
+
+struct Reader<'t, 'o, C, W, N> {
+    tracker: Tracker<'t, C>,
+    options: &'o TraceOptions,
+    new_worker: N,
+    /// Those of the last recording, which go on with the next.
+    workers: Vec<W>,
+}
+
+impl<'a, C: Claims, S: Sink, N: Fn() -> Worker<'a, S> + Sync> Reader<'_, '_, C, Worker<'a, S>, N> {
+    /// Reads the recording that starts `extent`, and returns where it ends.
+    fn recording(&mut self, file: &File, extent: Range<u64>) -> Result<u64> {
+        let mut head = vec![0; (extent.end - extent.start).min(PIPE_HEADER.len() as u64) as usize];
+        file.read_exact_at(&mut head, extent.start)?;
+        if head == PIPE_HEADER {
+            let input = Input::File(file.try_clone()?, extent.clone());
+            return Ok(self.records(input, Events::default(), extent.start)?.unwrap_or(extent.end));
+        }
+        if !head.starts_with(PERF_MAGIC) {
+            let cause = "what follows the recording is no perf.data, and was not read";
+            self.tracker.recording.note_cut(Place::Byte(extent.start), cause);
+            return Ok(extent.end);
+        }
+        let header = match header::read(file, extent.clone(), |path, id| self.tracker.list_build_id(path, id)) {
+            Ok(header) => header,
+            Err(error) if extent.start == 0 => return Err(error),
+            Err(_) => {
+                let cause = "the header of a further recording is damaged";
+                self.tracker.recording.note_cut(Place::Byte(extent.start), cause);
+                return Ok(extent.end);
+            }
+        };
+        if header.is_cut {
+            self.tracker.recording.note_cut(Place::Byte(extent.end), "the file ends inside its data");
+        }
+        let input = Input::File(file.try_clone()?, header.data.clone());
+        let next = self.records(input, header.events, header.data.start)?;
+        Ok(next.filter(|&next| next > extent.start).unwrap_or(header.end))
+    }
+
+    /// Reads records up to the end of `input`, or up to a file-mode header, whose position it then returns.
+    fn records(&mut self, input: Input, events: Events, position: u64) -> Result<Option<u64>> {
+        let splitter = RecordSplitter::new(&mut self.tracker, events, position);
+        let idle = std::sync::Mutex::new(std::mem::take(&mut self.workers));
+        let worker = || lock(&idle).pop().unwrap_or_else(&self.new_worker);
+        let (splitter, workers) = pump::run(input, self.options, splitter, worker, |worker, chunk| {
+            parse(&chunk, worker);
+            Ok(())
+        })?;
+        self.workers = workers;
+        Ok(splitter.end())
+    }
 }
 
 fn parse(chunk: &Chunk, worker: &mut Worker<impl Sink>) {
@@ -58,11 +120,9 @@ fn parse(chunk: &Chunk, worker: &mut Worker<impl Sink>) {
             location: parts.ip.or(parts.branches.first().map(|newest| newest.to)).unwrap_or_default(),
             branches: &parts.branches,
             frames: &parts.frames,
-            frame_notes: FrameNotes::Exact,
+            frame_notes: if event.lacks_user_frames { FrameNotes::KernelOnly } else { FrameNotes::Exact },
         };
-        worker.sample(
-            &sample,
-            &Source { event: &event.name, pid: parts.pid, spaces: chunk.history.at(time).of(parts.pid) },
-        );
+        let task = parts.pid.map_or(TaskName::Absent, TaskName::Process);
+        worker.sample(&sample, &Source { event: &event.name, task, spaces: chunk.history.at(time) });
     }
 }

@@ -13,16 +13,16 @@ use super::records::{self, *};
 use super::reorder::{Chunk, Part, Reorder};
 use crate::error::Result;
 use crate::trace::Claims;
-use crate::trace::census::{Place, Recording};
+use crate::trace::census::Place;
+use crate::trace::input::{PERF_MAGIC, PIPE_HEADER};
 use crate::trace::pump::{Block, Pool, Splitter};
 use crate::trace::tracker::Tracker;
 
-const PIPE_HEADER: &[u8] = b"PERFILE2\x10\0\0\0\0\0\0\0";
 const PERF_EVENT_UPDATE_NAME: u64 = 2;
 const INFLATED_BLOCK: usize = 112 << 10;
 
-pub struct RecordSplitter<'a, C> {
-    tracker: Tracker<'a, C>,
+pub struct RecordSplitter<'a, 't, C> {
+    tracker: &'a mut Tracker<'t, C>,
     events: Arc<Events>,
     reorder: Reorder,
     /// Blocks that have not been looked at, and what is left of the one before them.
@@ -33,6 +33,9 @@ pub struct RecordSplitter<'a, C> {
     inflater: Option<Inflater>,
     /// Stands in for time in recordings that have no timestamps.
     sequence: u64,
+    /// Whether framing has met the header of a recording, and waits there.
+    is_at_header: bool,
+    next_header: Option<u64>,
     state: State,
 }
 
@@ -62,8 +65,8 @@ struct Inflater {
     pool: Pool,
 }
 
-impl<'a, C: Claims> RecordSplitter<'a, C> {
-    pub fn new(tracker: Tracker<'a, C>, events: Events, position: u64) -> Self {
+impl<'a, 't, C: Claims> RecordSplitter<'a, 't, C> {
+    pub fn new(tracker: &'a mut Tracker<'t, C>, events: Events, position: u64) -> Self {
         Self {
             tracker,
             events: Arc::new(events),
@@ -73,17 +76,50 @@ impl<'a, C: Claims> RecordSplitter<'a, C> {
             position,
             inflater: None,
             sequence: 0,
+            is_at_header: false,
+            next_header: None,
             state: State::Reading,
         }
     }
 
-    pub fn into_recording(self) -> Recording {
-        let mut recording = self.tracker.finish();
-        recording.has_filtered_branches = self.events.all().iter().any(Event::filters_branches);
-        for event in self.events.all() {
+    /// Returns the position of the file-mode header that ended the records, if one did.
+    pub fn end(mut self) -> Option<u64> {
+        self.end_recording();
+        self.next_header
+    }
+
+    fn end_recording(&mut self) {
+        self.reorder.finish(&mut self.tracker.spaces);
+        self.tracker.end_recording();
+        let recording = &mut self.tracker.recording;
+        for event in std::mem::take(&mut self.events).all() {
+            recording.has_filtered_branches |= event.filters_branches();
+            recording.lacks_user_frames |= event.has_branch_trace() && event.lacks_user_frames;
             recording.census.events.entry(event.name.clone()).or_default();
         }
-        recording
+    }
+
+    /// Acts on the header at the start of the carried bytes, once all records before it have been.
+    fn pass_header(&mut self) -> Result<()> {
+        self.is_at_header = false;
+        if !self.file.carry.starts_with(PIPE_HEADER) {
+            self.next_header = Some(self.position);
+            self.state = State::Done;
+            return Ok(());
+        }
+        if !self.events.all().is_empty() {
+            self.end_recording();
+            self.inflater = None;
+        }
+        self.file.to_skip = PIPE_HEADER.len() as u64;
+        self.frame_file(Pool::default().block(0))
+    }
+
+    fn frame_file(&mut self, block: Block) -> Result<()> {
+        let mut framing = std::mem::take(&mut self.file);
+        self.position += self.frame(block, &mut framing, self.position, false)? as u64;
+        self.file = framing;
+        Ok(())
     }
 
     /// Acts on the whole records of a block, and keeps the rest in `framing`. Returns the bytes used.
@@ -95,9 +131,9 @@ impl<'a, C: Claims> RecordSplitter<'a, C> {
             (framing.to_skip, offset) = (framing.to_skip - skipped, offset + skipped as usize);
             let rest = &bytes[offset..];
             let place = position + if is_inflated { 0 } else { offset as u64 };
-            if rest.starts_with(&PIPE_HEADER[..HEADER_LEN]) {
-                framing.to_skip = PIPE_HEADER.len() as u64;
-                continue;
+            if rest.starts_with(PERF_MAGIC) && !is_inflated {
+                self.is_at_header = rest.len() >= PIPE_HEADER.len();
+                break;
             }
             let Some(record) = Record::at(rest) else {
                 if Record::is_impossible(rest) {
@@ -217,12 +253,12 @@ impl<'a, C: Claims> RecordSplitter<'a, C> {
     }
 
     fn stop(&mut self, position: u64, cause: &str) {
-        self.tracker.recording.cut.get_or_insert_with(|| format!("{}: {cause}", Place::Byte(position)));
+        self.tracker.recording.note_cut(Place::Byte(position), cause);
         self.state = State::Done;
     }
 }
 
-impl<C: Claims> Splitter for RecordSplitter<'_, C> {
+impl<C: Claims> Splitter for RecordSplitter<'_, '_, C> {
     type Chunk = Chunk;
     type Scan = ();
 
@@ -235,7 +271,7 @@ impl<C: Claims> Splitter for RecordSplitter<'_, C> {
 
     fn finish(&mut self, cut: Option<io::Error>) -> Result<()> {
         if let Some(error) = cut {
-            self.tracker.recording.cut.get_or_insert_with(|| format!("{}: {error}", Place::Byte(self.position)));
+            self.tracker.recording.note_cut(Place::Byte(self.position), error);
         }
         if self.state == State::Reading {
             self.state = State::Draining;
@@ -253,10 +289,10 @@ impl<C: Claims> Splitter for RecordSplitter<'_, C> {
             if self.inflate()? {
                 continue;
             }
-            if let Some(block) = self.unread.pop_front() {
-                let mut framing = std::mem::take(&mut self.file);
-                self.position += self.frame(block, &mut framing, self.position, false)? as u64;
-                self.file = framing;
+            if self.is_at_header {
+                self.pass_header()?;
+            } else if let Some(block) = self.unread.pop_front() {
+                self.frame_file(block)?;
             } else if self.state == State::Reading {
                 break;
             } else if !self.file.carry.is_empty()

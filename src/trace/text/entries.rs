@@ -1,8 +1,9 @@
-//! Branch entries: `0xFROM/0xTO/FLAGS`, or `0xFROM(file)/0xTO(file)/FLAGS` when `dso` is printed.
+//! Branch entries: `0xFROM/0xTO/FLAGS`. With `dso`, each address has its file after it: `0xFROM(file)` in perf 6.1,
+//! and `0xFROM (file)` in 6.12.
 
 use bstr::ByteSlice;
 
-use super::vector;
+use super::{lines, vector};
 use crate::address::RuntimeAddress;
 use crate::support::text::leading_hex;
 use crate::trace::Branch;
@@ -16,8 +17,12 @@ pub fn find(line: &[u8]) -> Option<usize> {
     let starts = memchr::memchr_iter(b'x', line).filter_map(|x| x.checked_sub(1));
     starts.into_iter().find(|&start| {
         let is_word = line[start] == b'0' && (start == 0 || line[start - 1] == b' ');
-        is_word && leading_hex(&line[start + 2..]).is_some_and(|(_, rest)| matches!(rest, [b'/' | b'(', ..]))
+        is_word && leading_hex(&line[start + 2..]).is_some_and(|(_, rest)| is_after_address(rest))
     })
+}
+
+fn is_after_address(text: &[u8]) -> bool {
+    text.starts_with(b"/") || names_file(text)
 }
 
 /// Appends the taken branches of `text[start..end]`, and returns whether all were well-formed. `text` goes on past the
@@ -27,7 +32,8 @@ pub fn parse(text: &[u8], start: usize, end: usize, branches: &mut Vec<Branch>) 
     let (mut position, may_be_cut) = (start, end == text.len());
     loop {
         position = vector::entries(text, position, branches);
-        let rest = text.get(position..end).unwrap_or_default().trim_ascii_start();
+        let untrimmed = text.get(position..end).unwrap_or_default();
+        let rest = untrimmed.trim_ascii_start();
         if rest.is_empty() {
             return true;
         }
@@ -35,14 +41,10 @@ pub fn parse(text: &[u8], start: usize, end: usize, branches: &mut Vec<Branch>) 
             Some((_, flags, [])) if may_be_cut && flags.len() < b"/P/-/-".len() => return false,
             Some((branch, flags, after)) => {
                 branches.extend(was_taken(flags).then_some(branch));
-                position = end - after.trim_ascii_start().len();
+                position = end - after.len() + after.iter().take_while(|&&byte| byte == b' ').count();
             }
-            // Fields such as `insn` follow the entries.
-            None => {
-                return !may_be_cut
-                    && !rest.contains_str("0x")
-                    && rest.iter().all(|byte| matches!(byte, b'\r' | b' '..=b'~'));
-            }
+            // A cut `0x` leaves a `0`, which would pass for a field.
+            None => return lines::has_only_last_fields(untrimmed) && !(may_be_cut && rest == b"0"),
         }
     }
 }
@@ -50,11 +52,11 @@ pub fn parse(text: &[u8], start: usize, end: usize, branches: &mut Vec<Branch>) 
 /// One entry, its flags, and the text after it.
 pub(super) fn entry(text: &[u8]) -> Option<(Branch, &[u8], &[u8])> {
     let (from, mut rest) = leading_hex(text.strip_prefix(b"0x")?)?;
-    if rest.starts_with(b"(") {
+    if names_file(rest) {
         rest = &rest[rest.find(")/0x")? + 1..];
     }
     let (to, mut rest) = leading_hex(rest.strip_prefix(b"/0x")?)?;
-    if rest.starts_with(b"(") {
+    if names_file(rest) {
         // A path may hold ")/" too, but hardly with a prediction flag after it.
         let is_flags =
             |text: &[u8]| matches!(text, [b'P' | b'M' | b'-', b'/', ..] | [b'P' | b'M' | b'-', b'N', b'/', ..]);
@@ -63,6 +65,10 @@ pub(super) fn entry(text: &[u8]) -> Option<(Branch, &[u8], &[u8])> {
     let (flags, after) = rest.split_at(rest.iter().position(|byte| !byte.is_ascii_graphic()).unwrap_or(rest.len()));
     let is_whole = matches!(flags, [] | [b'/', ..]) && after.first().is_none_or(u8::is_ascii_whitespace);
     is_whole.then_some((Branch { from: RuntimeAddress(from), to: RuntimeAddress(to) }, flags, after))
+}
+
+fn names_file(after_address: &[u8]) -> bool {
+    after_address.starts_with(b"(") || after_address.starts_with(b" (")
 }
 
 /// An `N` after the prediction flag marks a branch that was not taken.

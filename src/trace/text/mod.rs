@@ -14,8 +14,10 @@
 mod entries;
 pub mod events;
 mod heading;
+mod lines;
 mod parse;
 mod split;
+mod stack;
 mod vector;
 
 use super::census::Recording;

@@ -5,10 +5,10 @@ use std::io;
 
 use memchr::memmem;
 
-use super::{entries, events};
+use super::{entries, events, lines};
 use crate::error::Result;
 use crate::limits;
-use crate::support::text::line_too_long;
+use crate::support::text::{check_line_ends, line_too_long};
 use crate::trace::Claims;
 use crate::trace::census::Place;
 use crate::trace::pump::{Block, Pool, Splitter};
@@ -20,6 +20,8 @@ pub struct Chunk {
     pub first_line: u64,
     /// By position in the block.
     pub history: History,
+    /// Whether an event has had fields before it, so that every sample has a heading.
+    pub has_headings: bool,
 }
 
 pub struct TextSplitter<'a, C> {
@@ -28,13 +30,14 @@ pub struct TextSplitter<'a, C> {
     /// The start of a sample whose end is in a later block.
     carry: Vec<u8>,
     next_line: u64,
+    has_headings: bool,
     ready: VecDeque<Chunk>,
 }
 
 impl<'a, C: Claims> TextSplitter<'a, C> {
     pub fn new(tracker: Tracker<'a, C>) -> Self {
         let event_marker = memmem::Finder::new(events::MARKER);
-        Self { tracker, event_marker, carry: Vec::new(), next_line: 1, ready: VecDeque::new() }
+        Self { tracker, event_marker, carry: Vec::new(), next_line: 1, has_headings: false, ready: VecDeque::new() }
     }
 
     /// `plain_lines` is the block's number of lines, if it is known to have no events.
@@ -52,7 +55,10 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
                 earlier.push((start as u64, self.tracker.spaces.clone()));
                 self.next_line += count_lines(&bytes[position..start]);
             }
-            match events::parse(&bytes[marker..end]) {
+            let is_comment = lines::is_comment(&bytes[start..end]);
+            let event = if is_comment { Ok(None) } else { events::parse(&bytes[marker..end]) };
+            self.has_headings |= matches!(event, Ok(Some(_))) && bytes[start..marker].ends_with(b" ");
+            match event {
                 Ok(event) => {
                     if let Some(change) = event.and_then(|event| self.tracker.change(event)) {
                         self.tracker.recording.has_overlapping_processes |= self.tracker.spaces.apply(&change);
@@ -67,6 +73,7 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
         self.ready.push_back(Chunk {
             block,
             first_line,
+            has_headings: self.has_headings,
             history: History { earlier, last: self.tracker.spaces.clone() },
         });
     }
@@ -85,6 +92,9 @@ impl<C: Claims> Splitter for TextSplitter<'_, C> {
         let carried = self.carry.len();
         block.prepend(&mut self.carry);
         let bytes = block.bytes();
+        if self.next_line == 1 {
+            check_line_ends(bytes)?;
+        }
         let whole_lines = memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
         if bytes.len() - whole_lines > limits::TEXT_RECORD_BYTES {
             let line = Place::Line(self.next_line + count_lines(bytes));
@@ -109,7 +119,7 @@ impl<C: Claims> Splitter for TextSplitter<'_, C> {
         if let Some(error) = cut {
             // The last line may look whole and not be.
             self.carry.clear();
-            self.tracker.recording.cut = Some(format!("{}: {error}", Place::Line(self.next_line)));
+            self.tracker.recording.note_cut(Place::Line(self.next_line), error);
         }
         let mut block = Pool::default().block(0);
         block.prepend(&mut self.carry);
