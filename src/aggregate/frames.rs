@@ -142,7 +142,7 @@ impl Recursions {
     #[inline]
     pub fn frames(&mut self, addresses: &Addresses, sample: &Sample, index: usize, return_address: CodeAddress) -> u32 {
         let note = note(sample, index);
-        if !note.is_inlined || note.lines == 1 {
+        if !note.is_inlined || note.lines == 1 || return_address.is_external() {
             return 1;
         }
         let printed = addresses.frame_byte(sample, index);

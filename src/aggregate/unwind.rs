@@ -254,14 +254,21 @@ impl<'a> Unwinder<'a> {
                 continue;
             }
             self.callers.push(caller);
-            for _ in 1..self.recursions.frames(&addresses, sample, index, frame).min(limits::STACK_FRAMES as u32) {
-                let caller = self.caller(frame);
-                self.callers.push(caller);
-            }
+            self.push_recursion(sample, &addresses, index, frame);
         }
+        self.push_recursion(sample, &addresses, leaf_index, leaf);
         self.callers.pop_if(|inner| leaf.is_external() && inner.call.is_external());
         add(&mut self.statistics.truncated_stacks, if was_truncated { sample.count } else { 0 });
         add(&mut self.statistics.rootless_stacks, if is_rooted { 0 } else { sample.count });
+    }
+
+    /// Adds the further frames that the one at `index` stands for.
+    #[inline]
+    fn push_recursion(&mut self, sample: &Sample, addresses: &Addresses, index: usize, frame: CodeAddress) {
+        for _ in 1..self.recursions.frames(addresses, sample, index, frame).min(limits::STACK_FRAMES as u32) {
+            let caller = self.caller(frame);
+            self.callers.push(caller);
+        }
     }
 
     fn has_return_address(&self, sample: &Sample, addresses: Addresses, indexes: Range<usize>) -> bool {

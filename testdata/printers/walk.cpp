@@ -1,5 +1,4 @@
-// A program whose call stacks are hard to print: inlined frames, recursion, and functions whose symbol is not their
-// name in the debug info.
+// A program whose call stacks are hard to print: they have inlined frames, templates and recursion.
 
 volatile unsigned long sink;
 
@@ -17,17 +16,26 @@ inline __attribute__((always_inline)) void inlined(unsigned long n) {
     sink = sink + 1;
 }
 
-__attribute__((noinline)) static void descend(unsigned long depth) {
-    if (depth != 0)
-        descend(depth - 1);
+extern "C" void descend(unsigned long depth);
+
+inline __attribute__((always_inline)) void go_down(unsigned long depth) {
+    descend(depth > 2 ? depth - 2 : 0);
+    sink = sink + 3;
+}
+
+extern "C" __attribute__((noinline)) void descend(unsigned long depth) {
     inlined(depth);
+    if (depth % 2 != 0)
+        go_down(depth);
+    else if (depth != 0)
+        descend(depth - 2 + (sink == 0));
     sink = sink + 2;
 }
 
 } // namespace tree
 
 int main() {
-    for (unsigned long i = 0; i < 3000000; i++) {
+    for (unsigned long i = 0; i < 300000; i++) {
         tree::descend(i % 9);
         tree::inlined(i);
     }

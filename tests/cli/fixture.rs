@@ -19,6 +19,8 @@ pub const DEMO: Fixture = Fixture { folder: "demo", name: "demo" };
 pub const PROBES: Fixture = Fixture { folder: "probes", name: "machine" };
 pub const NON_PIE: Fixture = Fixture { folder: "non-pie", name: "machine" };
 pub const WITH_LIBRARY: Fixture = Fixture { folder: "shared-library", name: "machine" };
+/// Has texts from real perfs in place of a `perf.script`.
+pub const PRINTERS: Fixture = Fixture { folder: "printers", name: "walk" };
 
 pub const PIE_FIXTURES: [Fixture; 2] = [DEMO, PROBES];
 /// The fixtures that have `variants/` and `expected/no-stacks.txt`.
@@ -77,11 +79,16 @@ impl Fixture {
             .arg(self.path("perf.script"))
     }
 
+    /// A job with `--llvm-compat`.
     pub fn job(self) -> Job {
+        self.corrected_job().flags("--llvm-compat")
+    }
+
+    pub fn corrected_job(self) -> Job {
         let scratch = Scratch::default();
         scratch.write(OUTPUT, EARLIER_OUTPUT);
-        let invocation = Invocation::profgen(scratch.path()).flags("--llvm-compat --format text --output").arg(OUTPUT);
-        Job { fixture: self, scratch, invocation, binary: self.path(self.name), inputs: 0 }
+        let invocation = Invocation::profgen(scratch.path()).flags("--output").arg(OUTPUT);
+        Job { fixture: self, scratch, invocation, binary: self.path(self.name), inputs: 0, has_format: false }
     }
 }
 
@@ -93,11 +100,14 @@ pub struct Job {
     invocation: Invocation,
     binary: PathBuf,
     inputs: usize,
+    /// Whether a flag has said what to write.
+    has_format: bool,
 }
 
 impl Job {
     pub fn flags(self, flags: &str) -> Self {
-        Self { invocation: self.invocation.flags(flags), ..self }
+        let has_format = self.has_format || flags.contains("--format") || flags.contains("--skip-symbolization");
+        Self { invocation: self.invocation.flags(flags), has_format, ..self }
     }
 
     pub fn in_address_space(self, bytes: usize) -> Self {
@@ -145,7 +155,15 @@ impl Job {
 
     pub fn run(&self) -> Outcome {
         let invocation = self.invocation.clone().arg("--binary").arg(&self.binary);
+        let invocation = invocation.flags(if self.has_format { "" } else { "--format text" });
         if self.inputs == 0 { invocation.arg("--perf").arg(self.fixture.path("perf.script")) } else { invocation }.run()
+    }
+
+    /// The first profile's part of `--stats-json`.
+    pub fn account(self) -> serde_json::Value {
+        let statistics: serde_json::Value =
+            serde_json::from_slice(&self.flags("--stats-json -").run().succeeded().stdout).unwrap();
+        statistics["profiles"][0].clone()
     }
 
     pub fn output(&self) -> Vec<u8> {

@@ -122,3 +122,13 @@ fn short_help_fits_a_screen_and_long_help_has_the_rest() {
     assert!(short.stdout_text().contains("profgen --binary"), "no example in\n{}", short.stdout_text());
     assert!(in_demo_folder("--help").succeeded().stdout_text().contains("--csspgo-preinliner"));
 }
+
+#[test]
+fn a_flag_given_twice_is_never_passed_over() {
+    let flags = "--binary demo -o - --llvm-sample-profile expected/flat.txt --llvm-sample-profile expected/cs.txt";
+    in_demo_folder(flags).refused(&["--llvm-sample-profile", "more than once"]);
+    DEMO.job().flags("-o other.prof").is_refused(&["--output", "more than once"]);
+    DEMO.job().flags("--jobs 1 --jobs 1 --llvm-compat").gives_same_profile().did_not_warn();
+    let job = DEMO.job().flags("--ignore-stack-samples --ignore-stack-samples=0");
+    job.gives_same_profile().warned(&["--ignore-stack-samples", "only the last"]);
+}

@@ -15,6 +15,7 @@ mod manuals;
 mod messages;
 mod mutation;
 mod output;
+mod selection;
 mod several_binaries;
 mod shards;
 mod statistics;

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use crate::fixture::{DEMO, EARLIER_OUTPUT, OUTPUT};
-use crate::support::command::{Invocation, PROFGEN};
+use crate::support::command::{Invocation, Outcome, PROFGEN};
 use crate::support::profile;
 use crate::support::scratch::Scratch;
 
@@ -116,5 +117,75 @@ fn ctrl_c_leaves_the_earlier_profile_whole() {
 
     let status = child.wait().unwrap();
     assert!(status.signal() == Some(libc::SIGINT) || status.code() == Some(128 + libc::SIGINT), "{status}");
+    assert_only_earlier_output(&scratch);
+}
+
+/// Runs a shell line in which `profgen` stands for the command with the demo's binary and trace.
+fn in_shell(scratch: &Scratch, line: &str) -> Outcome {
+    let script = format!(r#"b=$1 t=$2; profgen() {{ "$0" -q --binary "$b" --perf "$t" --format text "$@"; }}; {line}"#);
+    let shell = Invocation::new("sh", scratch.path()).arg("-c").arg(script);
+    shell.arg(PROFGEN).arg(DEMO.path("demo")).arg(DEMO.path("perf.script")).run()
+}
+
+#[test]
+fn a_link_to_a_new_file_stays_a_link() {
+    let scratch = Scratch::default();
+    in_shell(&scratch, "umask 022; mkdir store; ln -s store/v2 middle; ln -s middle current; profgen -o current")
+        .succeeded();
+    assert!(scratch.join("current").is_symlink() && scratch.join("middle").is_symlink());
+    assert_eq!(scratch.read("store/v2"), DEMO.read("expected/cs.txt"));
+    assert_eq!(scratch.join("store/v2").metadata().unwrap().mode() & 0o777, 0o644);
+}
+
+#[test]
+fn a_descriptor_is_written_at_its_position() {
+    let expected = [b"before\n", &DEMO.read("expected/cs.txt")[..], b"after\n"].concat();
+    for line in [
+        "echo before >log; profgen -o /dev/stdout >>log; echo after >>log",
+        "{ echo before >&3; profgen -o /dev/fd/3; echo after >&3; } 3>log",
+        "mkfifo pipe; { echo before; cat pipe; echo after; } >log & profgen -o pipe; wait",
+    ] {
+        let scratch = Scratch::default();
+        in_shell(&scratch, line).succeeded();
+        assert_eq!(scratch.read("log"), expected, "{line}");
+    }
+}
+
+#[test]
+fn two_outputs_never_share_a_file() {
+    for line in [
+        "profgen --output-dir new --report ./new/../new/demo.prof",
+        "ln -s target link; profgen -o link --report target",
+        "profgen -o - --stats-json /dev/stdout",
+        "profgen -o - --report page >page",
+    ] {
+        in_shell(&Scratch::default(), line).refused(&["two outputs"]);
+    }
+    in_shell(&Scratch::default(), "profgen -o /dev/null --report /dev/null").succeeded();
+    in_shell(&Scratch::default(), "profgen -o out --report /dev/fd/3 3>&-").refused(&["/dev/fd/3"]);
+}
+
+#[test]
+fn a_failure_of_one_output_leaves_the_others_as_they_were() {
+    for flags in ["--stats-json -", "--show-density"] {
+        let scratch = folder_with_earlier_output();
+        in_shell(&scratch, &format!("profgen -o {OUTPUT} {flags} >/dev/full")).refused(&["no space"]);
+        assert_only_earlier_output(&scratch);
+    }
+}
+
+/// The report's folder goes while the trace is being read, so the last rename fails after the others were made.
+#[test]
+fn a_failed_rename_takes_back_the_earlier_ones() {
+    let scratch = folder_with_earlier_output();
+    std::fs::create_dir(scratch.join("pages")).unwrap();
+    let invocation = Invocation::profgen(scratch.path()).arg("--binary").arg(DEMO.path("demo"));
+    let invocation = invocation.flags("--perf - --stats-json new.json --report pages/page -o").arg(OUTPUT);
+    let mut child = invocation.command().stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(DEMO.script().as_bytes()).unwrap();
+    std::fs::remove_dir_all(scratch.join("pages")).unwrap();
+    drop(stdin);
+    assert_eq!(child.wait().unwrap().code(), Some(1));
     assert_only_earlier_output(&scratch);
 }

@@ -61,6 +61,9 @@ pub const BRANCH_HW_INDEX: u64 = 1 << 17;
 pub const BRANCH_COUNTERS: u64 = 1 << 19;
 const BRANCH_ANY_IN_USER_CODE: u64 = 0b1001;
 
+/// A bit of the attribute's flags, which `--call-graph dwarf` sets.
+pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
+
 const MAGIC: &[u8] = b"PERFILE2";
 const FILE_HEADER_SIZE: usize = 104;
 const PERIOD: u64 = 5003;
@@ -84,6 +87,8 @@ pub struct PerfData {
     pub fields: u64,
     pub read_options: u64,
     pub branch_options: u64,
+    /// Bits of the attribute's flags beyond the usual ones.
+    pub attribute_flags: u64,
     pub attribute_size: usize,
     /// The contents of optional sections, by number.
     pub features: BTreeMap<u8, Vec<u8>>,
@@ -99,7 +104,7 @@ impl Default for PerfData {
 impl PerfData {
     pub fn with_fields(fields: u64) -> Self {
         let (events, features) = (vec![Event::Branches], BTreeMap::new());
-        Self { events, fields, read_options: 0, branch_options: 0, attribute_size: 128, features }
+        Self { events, fields, read_options: 0, branch_options: 0, attribute_flags: 0, attribute_size: 128, features }
     }
 
     pub fn adding_fields(self, fields: u64) -> Self {
@@ -192,7 +197,13 @@ impl PerfData {
         let read_format = READ_TIMES_ID_AND_LOST | self.read_options;
         let known = [
             halves(&[event_type, self.attribute_size as i32]),
-            words(&[config, PERIOD, field::BASIC | fields, read_format, MMAP_COMM_TASK_SAMPLE_ID_ALL_MMAP2]),
+            words(&[
+                config,
+                PERIOD,
+                field::BASIC | fields,
+                read_format,
+                MMAP_COMM_TASK_SAMPLE_ID_ALL_MMAP2 | self.attribute_flags,
+            ]),
             words(&[0, 0, 0, branch_type]),
         ];
         resized(&known.concat(), self.attribute_size)

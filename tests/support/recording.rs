@@ -10,7 +10,7 @@ pub const FAR_AWAY: u64 = 0x5500_0000_0000;
 pub const KERNEL_TEXT: u64 = 0xffff_ffff_8100_0000;
 pub const PAGE: u64 = 4096;
 /// The names of the events that [`Sample::event`] numbers.
-pub const EVENT_NAMES: [&str; 2] = ["branches:u", "cycles:u"];
+pub const EVENT_NAMES: [&str; 4] = ["branches:u", "cycles:u", "cpu_core/branches/u", "cpu_atom/branches/u"];
 
 #[derive(Clone, Debug)]
 pub enum Record {

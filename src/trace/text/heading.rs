@@ -24,6 +24,8 @@ pub struct Heading<'a> {
 /// An id is padded to five columns or to seven, after a space unless it starts the line. A period takes ten.
 const ID_WIDTHS: RangeInclusive<usize> = 5..=8;
 
+const COMM_WIDTH: usize = 16;
+
 impl<'a> Heading<'a> {
     #[inline]
     pub fn parse(text: &'a [u8]) -> Self {
@@ -55,6 +57,8 @@ impl<'a> Heading<'a> {
                 is_past_id = true;
             } else if let Some(event) = word.strip_suffix(b":") {
                 heading.event = event;
+                // A `comm` such as `tmux: server` has a word like this too, but short and without modifiers.
+                is_past_id |= end > COMM_WIDTH || event.contains(&b':') || event.contains(&b'/');
             } else if let Some(task) = events::task(word, "/").filter(|_| !is_past_id) {
                 heading.set_task(TaskName::Process(task.pid));
             } else if let Some(id) = number.filter(|_| !is_past_id && ID_WIDTHS.contains(&width)) {

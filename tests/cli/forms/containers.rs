@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use crate::fixture::{DEMO, FIXTURES};
-use crate::support::perf_data::PerfData;
+use crate::support::perf_data::{PerfData, field, kind};
+use crate::support::recording::{FAR_AWAY, PID};
 use crate::support::script::Script;
 
 pub fn gzip(content: &[u8]) -> Vec<u8> {
@@ -55,4 +56,71 @@ fn perf_data_text_and_standard_input_in_one_run() {
         let job = fixture.job().trace(PerfData::default().file(&first)).script(&second);
         job.trace_on_stdin(Script::PLAIN.print(&third)).gives_same_profile();
     }
+}
+
+/// pzstd puts a skippable frame before each real one. `--long` can ask for more than the usual window of 128 MiB.
+#[test]
+fn every_form_that_zstd_writes() {
+    let text = DEMO.read("perf.script");
+    let skippable = b"\x50\x2a\x4d\x18\x04\0\0\0abcd";
+    let parallel: Vec<u8> = text.chunks(100_000).flat_map(|part| [&skippable[..], &zstd(part)].concat()).collect();
+    let mut long = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    long.window_log(28).unwrap();
+    long.write_all(&text).unwrap();
+    let lz4 = |part: &[u8]| {
+        let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+        encoder.write_all(part).unwrap();
+        encoder.finish().unwrap()
+    };
+    let options = liblzma::stream::LzmaOptions::new_preset(0).unwrap();
+    let mut lzma =
+        liblzma::write::XzEncoder::new_stream(Vec::new(), liblzma::stream::Stream::new_lzma_encoder(&options).unwrap());
+    lzma.write_all(&text).unwrap();
+    for trace in
+        [parallel, long.finish().unwrap(), text.chunks(100_000).flat_map(lz4).collect(), lzma.finish().unwrap()]
+    {
+        DEMO.job().trace(trace).gives_same_profile().did_not_warn();
+    }
+}
+
+#[test]
+fn a_wrong_checksum_is_refused() {
+    for name in ["perf.script", "perf.data"] {
+        let mut trace = gzip(&DEMO.read(name));
+        let checksum = trace.len() - 8;
+        trace[checksum] ^= 1;
+        DEMO.job().trace(trace).is_refused(&["damaged", "checksum"]);
+    }
+}
+
+/// As from `cat a.data b.data c.data`. The recordings reuse one process id, and their samples have other fields.
+#[test]
+fn joined_recordings_are_read_whole() {
+    let [first, second, third] = DEMO.recording().deal();
+    let (first, third) = (first.records(), third.records());
+    let second = second.in_process(PID, FAR_AWAY).records();
+    let plain = PerfData::default().with_event_names();
+    let wide = PerfData::default().adding_fields(field::IDENTIFIER | field::CPU);
+    let mut killed = PerfData::default().file(&first);
+    killed[48..56].fill(0);
+    for parts in [
+        [plain.file(&first), wide.file(&second), plain.clone().compressed_file(&third, kind::COMPRESSED)],
+        [plain.pipe(&first), wide.pipe(&second), plain.pipe(&third)],
+        [plain.pipe(&first), wide.file(&second), plain.pipe(&third)],
+        [killed, wide.pipe(&second), plain.file(&third)],
+    ] {
+        for flags in ["", "--chunk-size 1000 --jobs 3"] {
+            DEMO.job().trace(parts.concat()).flags(flags).gives_same_profile().mentions(&["300 read"]);
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_read_after_a_recording_is_named() {
+    let file = DEMO.read("perf.data");
+    let place = format!("byte {}", file.len());
+    DEMO.job().trace([&file[..], b"some text"].concat()).gives_same_profile().warned(&[&place]);
+    let pipe = PerfData::default().pipe(&DEMO.records());
+    let place = format!("byte {}", pipe.len());
+    DEMO.job().trace_on_stdin([pipe, file].concat()).gives_same_profile().warned(&[&place, "file-mode"]);
 }

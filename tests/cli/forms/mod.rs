@@ -3,7 +3,10 @@
 mod binaries;
 mod containers;
 mod damage;
+mod hardware;
+mod identity;
 mod mappings;
 mod perf_data;
+mod printers;
 mod processes;
 mod text;
