@@ -112,3 +112,20 @@ fn perf_and_llvm_profgen_read_a_recording() {
     let profile = project.run("llvm-profgen --binary app --perfscript perf.script --format text -o -").stdout;
     assert!(profile.starts_with("sequence_length:"), "{profile}");
 }
+
+/// The command is taken from the message that recommends it, and must be the one in the docs.
+#[test]
+fn the_recommended_perf_script_command_gives_a_clean_run() {
+    let project = Project::new();
+    project.run("clang -O2 -g -fdebug-info-for-profiling -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer app.c -o app");
+    project.run("profgen record --max-samples 300 ./app");
+    let refusal = project.run("perf script -F ip,brstack | profgen --binary app --perf - || true").stderr;
+    let command = refusal.split('`').find(|quoted| quoted.starts_with("perf script")).expect(&refusal);
+    assert!(include_str!("../docs/inputs.md").contains(&format!("\n{command}\n")), "{command}");
+
+    let counters = "profgen --binary app --skip-symbolization -q -o - --perf";
+    let from_text = project.run(&format!("{command} 2>/dev/null | {counters} -"));
+    assert_eq!(from_text.stderr, "");
+    assert!(from_text.stdout.contains(" @ "), "{}", from_text.stdout);
+    assert_eq!(from_text.stdout, project.run(&format!("{counters} perf.data")).stdout);
+}
