@@ -42,6 +42,11 @@ impl CodeAddress {
         self == Self::EXTERNAL
     }
 
+    pub fn offset_by(self, distance: i64) -> Option<Self> {
+        let address = i64::from(self.0).checked_add(distance)?;
+        u32::try_from(address).ok().map(Self).filter(|&address| address < Self::LIMIT)
+    }
+
     /// The address of the following byte.
     #[inline]
     pub fn next(self) -> Self {

@@ -117,7 +117,9 @@ fn perf_and_llvm_profgen_read_a_recording() {
 #[test]
 fn the_recommended_perf_script_command_gives_a_clean_run() {
     let project = Project::new();
-    project.run("clang -O2 -g -fdebug-info-for-profiling -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer app.c -o app");
+    project.run(
+        "clang -O2 -g -fdebug-info-for-profiling -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer app.c -o app",
+    );
     project.run("profgen record --max-samples 300 ./app");
     let refusal = project.run("perf script -F ip,brstack | profgen --binary app --perf - || true").stderr;
     let command = refusal.split('`').find(|quoted| quoted.starts_with("perf script")).expect(&refusal);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use indicatif::{HumanBytes, HumanCount};
 
+use super::advice::BASIC_EVENTS_FLAGS;
 use super::{Account, Corrected, Printable, ProfileAccount};
 
 /// Other files that the account names; the rest are summed.
@@ -47,8 +48,11 @@ impl fmt::Display for ProfileAccount {
         if samples.read != 0 {
             let (read, used) = (thousands(samples.read), thousands(samples.used));
             writeln!(f, "samples  {read} read, {used} used ({})", percent(samples.used, samples.read))?;
-            let causes: Vec<_> =
-                samples.dropped.causes().map(|(count, cause)| format!("{} {cause}", thousands(count))).collect();
+            let causes: Vec<_> = samples
+                .dropped
+                .causes(self.basic_events)
+                .map(|(count, cause)| format!("{} {cause}", thousands(count)))
+                .collect();
             if !causes.is_empty() {
                 writeln!(f, "dropped  {}", causes.join(", "))?;
             }
@@ -74,7 +78,12 @@ impl fmt::Display for ProfileAccount {
                 counted(self.contexts, "context")
             )?;
         }
-        writeln!(f)
+        writeln!(f)?;
+        if self.basic_events {
+            writeln!(f, "grade    the lowest: estimated from instruction pointers, without branch records")?;
+            writeln!(f, "         {BASIC_EVENTS_FLAGS}")?;
+        }
+        Ok(())
     }
 }
 

@@ -32,6 +32,8 @@ pub struct ProfileAccount {
     pub context_sensitive: bool,
     pub probe_based: bool,
     pub unsymbolized: bool,
+    /// Whether the counts were estimated from instruction pointers alone.
+    pub basic_events: bool,
     pub samples: SampleAccount,
     /// Where the samples outside the binary were taken, the greatest first.
     pub other_files: Vec<FileShare>,
@@ -79,12 +81,12 @@ pub struct FileShare {
 
 impl Dropped {
     /// Each cause that occurred, in words.
-    pub fn causes(&self) -> impl Iterator<Item = (u64, &'static str)> {
+    pub fn causes(&self, is_basic: bool) -> impl Iterator<Item = (u64, &'static str)> {
         let causes = [
             (self.damaged, "damaged"),
             (self.no_branches, "without branch records"),
             (self.not_selected, "of other events or processes"),
-            (self.outside_binary, "with no branch in the binary"),
+            (self.outside_binary, if is_basic { "outside the binary" } else { "with no branch in the binary" }),
             (self.prologue_or_epilogue, "in a prologue or epilogue"),
             (self.no_call_stack, "without a call stack"),
         ];

@@ -6,6 +6,7 @@
 //! | `perf script` 6.1 | the same as an offset into its file |
 //! | after unwinding by DWARF | one less than the return address, and so the last byte of the call |
 
+use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::statistics::Statistics;
@@ -101,7 +102,7 @@ impl<'a> Addresses<'a> {
         }
         let is_named = notes.iter().any(|note| names_file(note, &mapper.path));
         // Where other frames name their files, only those marked as inlined can be the binary's.
-        let has_files = is_named || notes.iter().any(|note| note.text.ends_with(b")") && note.text.contains(&b'/'));
+        let has_files = is_named || notes.iter().any(has_file);
         let notation = if has_files { Notation::NamedOffsets(&mapper.path) } else { Notation::BareOffsets };
         let offsets = Self { notation, ..self };
         let leaf = offsets.frame(sample, 0);
@@ -115,6 +116,28 @@ impl<'a> Addresses<'a> {
             add(&mut statistics.guessed_offsets, sample.count);
         }
         offsets
+    }
+
+    /// The sampled address of a sample whose branches, if it has any, are not to be used.
+    pub fn sampled(self, sample: &Sample, load: &'a Load, statistics: &mut Statistics) -> CodeAddress {
+        let (FrameNotes::Printed(_), Some(mapper), [leaf, ..]) = (sample.frame_notes, &load.mapped_by, sample.frames)
+        else {
+            return self.unchecked(sample.location);
+        };
+        let at_runtime = self.unchecked(*leaf);
+        if !at_runtime.is_external() || leaf.is_in_kernel() {
+            return at_runtime;
+        }
+        let note = note(sample, 0);
+        if names_file(&note, &mapper.path) {
+            return Self { notation: Notation::NamedOffsets(&mapper.path), ..self }.frame_byte(sample, 0);
+        }
+        // An offset that names no file can be any library's, and with no branch to go by, nothing can be guessed.
+        let offset = Self { notation: Notation::BareOffsets, ..self }.frame_byte(sample, 0);
+        if !offset.is_external() && !has_file(&note) {
+            add(&mut statistics.unplaced_offsets, sample.count);
+        }
+        CodeAddress::EXTERNAL
     }
 
     fn is_named(&self, sample: &Sample, index: usize) -> bool {
@@ -166,6 +189,10 @@ fn note<'a>(sample: &Sample<'a>, index: usize) -> FrameNote<'a> {
         FrameNotes::Printed(notes) => notes.get(index).copied().unwrap_or(FrameNote::BARE),
         FrameNotes::Exact | FrameNotes::KernelOnly => FrameNote::BARE,
     }
+}
+
+fn has_file(note: &FrameNote) -> bool {
+    note.text.ends_with(b")") && (note.text.contains_str(" (/") || note.text.contains_str(" (["))
 }
 
 fn names_file(note: &FrameNote, path: &[u8]) -> bool {

@@ -343,7 +343,7 @@ fn chosen(candidates: &[Candidate]) -> Vec<bool> {
 
 fn misfit(binary: &Binary, share: f64) -> Error {
     Error::new(format_args!(
-        "the trace does not fit {}: {:.0}% of its branches there do not start or end at instructions that could be theirs",
+        "the trace does not fit {}: {:.0}% of its branches or samples there are not at instructions that could be theirs",
         binary.path.display(),
         100.0 * share
     ))

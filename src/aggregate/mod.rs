@@ -2,6 +2,7 @@
 //!
 //! No sample is kept. Each is unwound as it arrives, and adds to counters keyed by an interned call stack.
 
+mod basic_events;
 pub mod counters;
 pub mod data_access;
 mod frames;
@@ -57,9 +58,14 @@ struct Ledger {
 /// Reads every input once, for all binaries. Returns each binary's counts, and what became of the samples.
 pub fn aggregate(binaries: &[Binary], options: &Options) -> Result<Vec<(Counts, Reading)>> {
     let mut ledgers: Vec<Ledger> = binaries.iter().map(|_| Ledger::default()).collect();
-    let mut readings: Vec<Reading> = binaries.iter().map(|_| Reading::default()).collect();
+    let mut readings: Vec<Reading> = binaries.iter().map(|_| Reading::new(options.trace.basic_events)).collect();
     for path in &options.input.perf {
         read_trace(path, binaries, options, &mut ledgers, &mut readings)?;
+    }
+    if options.trace.basic_events {
+        for (ledger, binary) in ledgers.iter_mut().zip(binaries) {
+            ledger.counters = basic_events::estimate(std::mem::take(&mut ledger.counters), binary);
+        }
     }
     for path in &options.input.unsymbolized_profile {
         let has_contexts = shards::read(path, &binaries[0], options, &mut ledgers[0]).in_file(display_path(path))?;
@@ -97,7 +103,8 @@ fn read_trace(
 ) -> Result<()> {
     let matcher = Matcher::new(binaries, options.binary.ignore_build_id);
     let settings = unwind::Settings {
-        ignore_stacks: options.generate.ignore_stack_samples,
+        uses_only_ips: options.trace.basic_events,
+        ignore_stacks: options.generate.ignore_stack_samples || options.trace.basic_events,
         drops_repeated_branches: !options.generate.compat.keeps_repeated_branches,
         repairs_skid: !options.generate.compat.ignores_skid,
     };
@@ -131,7 +138,7 @@ impl Sink for Counting<'_> {
     fn sample(&mut self, sample: &Sample, spaces: [&Space; 2]) {
         self.samples += 1;
         for space in spaces {
-            space.for_each_load(sample.branches.iter().flat_map(|branch| [branch.from, branch.to]), |load| {
+            space.for_each_load(sample.addresses(), |load| {
                 for placement in load.placements.iter() {
                     self.count(sample, load, placement);
                 }
@@ -149,9 +156,8 @@ impl Counting<'_> {
         }
         let slot = &mut self.by_candidate[candidate.0];
         // An unwinder has large caches, and many files that look like a binary are never sampled.
-        let is_inside = |address| load.span.contains(&address);
-        let is_touched = || sample.branches.iter().any(|branch| is_inside(branch.from) || is_inside(branch.to));
-        if slot.is_none() && !is_inside(sample.location) && !is_touched() {
+        let may_be_offset = self.settings.uses_only_ips && !sample.frames.is_empty();
+        if slot.is_none() && !may_be_offset && !sample.addresses().any(|address| load.span.contains(&address)) {
             return;
         }
         let (unwinder, counters) = slot.get_or_insert_with(|| {

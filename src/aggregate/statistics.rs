@@ -15,6 +15,8 @@ pub struct Statistics {
     pub in_prologue: u64,
     /// Samples whose frames were taken for file offsets on a guess.
     pub guessed_offsets: u64,
+    /// Samples without branches that were left out because their address looks like an offset into an unnamed file.
+    pub unplaced_offsets: u64,
     /// Samples whose newest branch entry was there twice.
     pub repeated_branches: u64,
     /// Stacks that were taken later than their branches: those that were repaired, and those that lost their callers.
@@ -41,6 +43,7 @@ impl Statistics {
         add(&mut self.without_stack, other.without_stack);
         add(&mut self.in_prologue, other.in_prologue);
         add(&mut self.guessed_offsets, other.guessed_offsets);
+        add(&mut self.unplaced_offsets, other.unplaced_offsets);
         add(&mut self.repeated_branches, other.repeated_branches);
         add(&mut self.repaired_stacks, other.repaired_stacks);
         add(&mut self.shortened_stacks, other.shortened_stacks);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::basic_events;
 use super::counters::{CounterCache, Counters, Key, Step};
 use super::frames::{Addresses, Recursions};
 use super::skid::{SkidCheck, Walk};
@@ -37,6 +38,7 @@ pub struct Entry {
 
 #[derive(Clone, Copy)]
 pub struct Settings {
+    pub uses_only_ips: bool,
     pub ignore_stacks: bool,
     pub drops_repeated_branches: bool,
     pub repairs_skid: bool,
@@ -118,7 +120,11 @@ impl<'a> Unwinder<'a> {
         }
         self.weight = sample.count;
         self.fitting = 0;
-        let fate = self.count(sample, addresses, load, counters);
+        let fate = if self.settings.uses_only_ips {
+            self.count_ip(sample, addresses, load, counters)
+        } else {
+            self.count(sample, addresses, load, counters)
+        };
         add(&mut self.statistics.fitting, self.fitting.saturating_mul(sample.count));
         if fate == Fate::Outside || self.last_accounted.replace(number) == Some(number) {
             return;
@@ -129,6 +135,20 @@ impl<'a> Unwinder<'a> {
             Fate::InPrologue | Fate::Outside => &mut self.statistics.in_prologue,
         };
         add(total, sample.count);
+    }
+
+    fn count_ip(&mut self, sample: &Sample, addresses: Addresses, load: &Load, counters: &Counters) -> Fate {
+        let ip = addresses.sampled(sample, load, &mut self.statistics);
+        let class = self.binary.code.class(ip);
+        if class == Class::Interior {
+            self.statistics.misfits.note_times(ip, sample.count);
+        }
+        if !class.is_instruction() {
+            return Fate::Outside;
+        }
+        self.fitting += 1;
+        self.counters.add(StackId::ABSENT, basic_events::sample_step(ip), sample.count, true, counters);
+        Fate::WithoutStack
     }
 
     fn count(&mut self, sample: &Sample, addresses: Addresses, load: &Load, counters: &Counters) -> Fate {

@@ -188,8 +188,7 @@ impl Code {
     pub fn call_target(&self, address: CodeAddress) -> Option<CodeAddress> {
         let (range, section) = self.section_of(address)?;
         let bytes = section.read((address.0 - range.start.0) as usize, x86::MAX_INSTRUCTION_LEN).ok()?;
-        let target = i64::from(address.0).checked_add(x86::call_distance(&bytes)?)?;
-        u32::try_from(target).ok().map(CodeAddress)
+        address.offset_by(x86::branch_distance(&bytes)?)
     }
 
     /// The nearest call, jump or return before `address`, if only plain instructions and conditional jumps lie between.
@@ -227,20 +226,28 @@ impl Code {
         self.sections[..after].last().filter(|(range, _)| range.contains(&address))
     }
 
+    /// The code from the symbol at or below `address` to the next one. The bytes go on a little, since the last
+    /// instruction may.
+    pub fn stretch(&self, address: CodeAddress) -> Option<(CodeRange, Vec<u8>)> {
+        let after = self.stretch_starts.partition_point(|&start| start <= address);
+        let (range, section) = self.section_of(address)?;
+        let start = *self.stretch_starts[..after].last().filter(|&&start| range.start <= start)?;
+        let end = self.stretch_starts.get(after).map_or(range.end, |&next| next.min(range.end));
+        let len = (end.0 - start.0) as usize + x86::MAX_INSTRUCTION_LEN;
+        // A read fails only if the file shrank or its device failed; the bytes are then reported as undecodable.
+        let bytes = section.read((start.0 - range.start.0) as usize, len).unwrap_or_default();
+        Some((start..end, bytes))
+    }
+
     /// Decodes the stretch that holds `address`. Workers that race here write the same bits.
     #[cold]
     fn decode_around(&self, address: CodeAddress) -> Class {
-        let after = self.stretch_starts.partition_point(|&start| start <= address);
-        let found = self.section_of(address).zip(self.stretch_starts[..after].last());
-        let Some(((range, section), &start)) = found.filter(|((range, _), start)| range.start <= **start) else {
+        let Some((range, bytes)) = self.stretch(address) else {
             self.publish(address, &[Class::Outside]);
             return Class::Outside;
         };
-        let end = self.stretch_starts.get(after).map_or(range.end, |&next| next.min(range.end));
-        let len = (end.0 - start.0) as usize;
-        // A read fails only if the file shrank or its device failed; the bytes are then reported as undecodable.
-        let bytes =
-            section.read((start.0 - range.start.0) as usize, len + x86::MAX_INSTRUCTION_LEN).unwrap_or_default();
+        let start = range.start;
+        let len = (range.end.0 - start.0) as usize;
         let mut classes = vec![Class::Undecodable; len];
         x86::sweep(&bytes, len.min(bytes.len()), |offset, size, class| {
             classes[offset] = class;

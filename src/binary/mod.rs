@@ -2,6 +2,7 @@
 //!
 //! Nothing large stays in memory. Sections are handles to ranges of open files, which later stages read in part.
 
+pub mod blocks;
 pub mod build_id;
 pub mod code;
 mod debug_file;

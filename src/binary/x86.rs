@@ -1,6 +1,6 @@
 //! All that the main job knows about x86-64: how long an instruction is, and how it transfers control.
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic};
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
 use super::code::Class;
 
@@ -30,10 +30,16 @@ pub fn sweep(bytes: &[u8], len: usize, mut report: impl FnMut(usize, usize, Clas
     }
 }
 
-/// How far from its own address the direct call at the start of `bytes` goes.
-pub fn call_distance(bytes: &[u8]) -> Option<i64> {
+/// How far from its own address the direct call or jump at the start of `bytes` goes.
+pub fn branch_distance(bytes: &[u8]) -> Option<i64> {
     let instruction = Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK).decode();
-    instruction.is_call_near().then(|| instruction.near_branch_target().cast_signed())
+    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch_target().cast_signed())
+}
+
+/// Whether `bytes` start with what compilers and linkers put before aligned code.
+pub fn is_padding(bytes: &[u8]) -> bool {
+    let instruction = Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK).decode();
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
 /// LLVM gives `lock`, `xacquire` and `xrelease` an address of their own, and totals count instructions.

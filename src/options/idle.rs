@@ -20,7 +20,7 @@ impl Options {
             | "profile-summary-contextless" => {
                 (is_symbolized && self.output.format == Format::Extbinary, "--format=extbinary")
             }
-            "event" | "pid" | "show-mmap-events" => (!self.input.perf.is_empty(), "--perf"),
+            "event" | "pid" | "basic-events" | "show-mmap-events" => (!self.input.perf.is_empty(), "--perf"),
             "ignore-stack-samples" => (is_generated, "--perf or --unsymbolized-profile"),
             "use-offset" | "use-first-loadable-segment-as-base" => {
                 (!is_symbolized || !self.input.unsymbolized_profile.is_empty(), "an unsymbolized profile")

@@ -131,6 +131,12 @@ pub struct TraceOptions {
     #[arg(long, hide_short_help = true)]
     pub pid: Vec<u32>,
 
+    /// Make a flat profile from instruction pointers alone, without branch records
+    ///
+    /// This takes a recording of `perf record -e cpu-clock` or `-e cycles`, and gives the lowest grade of profile.
+    #[arg(long, hide_short_help = true)]
+    pub basic_events: bool,
+
     /// Print every mapping event to stdout
     #[arg(long, hide_short_help = true)]
     pub show_mmap_events: bool,
@@ -152,6 +158,7 @@ impl TraceOptions {
         Self {
             event: Vec::new(),
             pid: Vec::new(),
+            basic_events: false,
             show_mmap_events: false,
             chunk_size: Self::CHUNK_SIZE,
             show_progress: true,

@@ -61,7 +61,7 @@ struct Section<'a> {
 pub fn write(out: &mut impl Write, account: &Account, digests: &[Digest]) -> io::Result<()> {
     let sections = account.profiles.iter().enumerate().map(|(index, profile)| Section {
         mode: profile.mode(),
-        causes: profile.samples.dropped.causes().collect(),
+        causes: profile.samples.dropped.causes(profile.basic_events).collect(),
         digest: digests.get(index),
     });
     let json = serde_json::to_string(&Page { account, sections: sections.collect() })?;

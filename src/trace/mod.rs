@@ -71,13 +71,20 @@ pub struct FrameNote<'a> {
     pub is_inlined: bool,
 }
 
+impl Sample<'_> {
+    /// Its branches' ends, and its own address.
+    pub fn addresses(&self) -> impl Iterator<Item = RuntimeAddress> {
+        self.branches.iter().flat_map(|branch| [branch.from, branch.to]).chain([self.location])
+    }
+}
+
 impl FrameNote<'_> {
     pub const BARE: Self = Self { text: b"", lines: 1, is_inlined: false };
 }
 
 /// Where one worker's samples go.
 pub trait Sink: Send {
-    /// Takes a sample that has branches, with the address spaces of its process and of the kernel.
+    /// Takes a chosen sample that has branches, or with `--basic-events` any, with the address spaces of its process and of the kernel.
     fn sample(&mut self, sample: &Sample, spaces: [&Space; 2]);
 }
 
@@ -157,7 +164,7 @@ impl<S: Sink> Worker<'_, S> {
         let choice = selection::choose(self.options, sample, source, pid);
         if choice == Choice::Other {
             add(&mut self.census.not_selected, sample.count);
-        } else if sample.branches.is_empty() {
+        } else if sample.branches.is_empty() && !self.options.basic_events {
             add(&mut self.census.without_branches, sample.count);
         } else {
             if choice == Choice::ByAddress {

@@ -36,8 +36,7 @@ fn choose_process(wanted: &[u32], sample: &Sample, source: &Source, pid: Option<
     // These hold the mappings of the chosen processes alone.
     let spaces = source.spaces.of(None);
     let is_mapped = |address| spaces.iter().any(|space| space.holds(address));
-    let has_mapped_branch = sample.branches.iter().any(|branch| is_mapped(branch.from) || is_mapped(branch.to));
-    if is_mapped(sample.location) || has_mapped_branch { Choice::ByAddress } else { Choice::Other }
+    if sample.addresses().any(is_mapped) { Choice::ByAddress } else { Choice::Other }
 }
 
 /// Whether `recorded` is the event that the user named, with or without its modifiers and its kind of core.

@@ -20,6 +20,8 @@ use crate::trace::spaces::FileId;
 
 #[derive(Default)]
 pub struct Reading {
+    /// Whether samples count by their instruction pointers, and need no branches.
+    is_basic: bool,
     traces: Vec<String>,
     samples: u64,
     with_branches: u64,
@@ -33,7 +35,7 @@ pub struct Reading {
     is_mapped: bool,
     is_text: bool,
     statistics: Statistics,
-    /// Samples with branches, by event.
+    /// Samples that can be used, by event.
     events: BTreeMap<Vec<u8>, u64>,
     other_files: BTreeMap<Vec<u8>, u64>,
     shards_with_contexts: u64,
@@ -42,6 +44,10 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub fn new(is_basic: bool) -> Self {
+        Self { is_basic, ..Self::default() }
+    }
+
     pub fn add_trace(&mut self, path: &Path, recording: &Recording, found: Match) {
         let Match { files: own_files, statistics, other_build, lookalike, .. } = found;
         let (census, name) = (&recording.census, || path.display().to_string());
@@ -56,8 +62,11 @@ impl Reading {
         self.mapping_events += recording.mapping_events;
         self.is_mapped |= !own_files.is_empty();
         self.is_text |= recording.format == "text";
-        for (event, counts) in census.events.iter().filter(|(_, counts)| counts.with_branches != 0) {
-            add(self.events.entry(event.clone()).or_default(), counts.with_branches);
+        for (event, counts) in &census.events {
+            let usable = if self.is_basic { counts.samples } else { counts.with_branches };
+            if usable != 0 {
+                add(self.events.entry(event.clone()).or_default(), usable);
+            }
         }
         for (id, file, count) in recording.sampled_files() {
             add(
@@ -76,7 +85,7 @@ impl Reading {
         self.incidents.cut.note(recording.cut.as_ref().map(|cause| format!("{}, {cause}", name())));
         self.incidents.damaged.note_places(path, &census.damaged);
         self.incidents.unrecognized.note_places(path, &census.unrecognized);
-        self.incidents.branchless.note((census.with_branches == 0).then(name));
+        self.incidents.branchless.note((census.with_branches == 0 && !self.is_basic).then(name));
         let has_chosen_branches = census.samples - census.not_selected.min(census.samples) > census.without_branches;
         self.incidents.unused.note((has_chosen_branches && statistics.without_stack == 0 && !has_stacks).then(name));
         let in_trace = |file: FileId| format!("{} in {}", Printable(&recording.files[file.0 as usize].path), name());
@@ -99,8 +108,10 @@ impl Reading {
         let Statistics { with_stack, in_prologue, without_stack, .. } = self.statistics;
         let has_stacks = with_stack.saturating_add(in_prologue) >= without_stack
             && (self.with_stacks != 0 || self.shards_with_contexts != 0);
-        self.has_contexts =
-            has_stacks && self.incidents.flat_inputs.count == 0 && !options.generate.ignore_stack_samples;
+        self.has_contexts = has_stacks
+            && self.incidents.flat_inputs.count == 0
+            && !options.generate.ignore_stack_samples
+            && !self.is_basic;
         self.has_contexts
     }
 
@@ -146,11 +157,13 @@ impl Reading {
         ProfileAccount {
             binary: binary.path.display().to_string(),
             context_sensitive: self.has_contexts,
+            basic_events: self.is_basic,
             probe_based: binary.probes.is_some(),
             samples: SampleAccount {
                 read: self.samples.saturating_add(self.incidents.damaged.count),
                 used,
-                in_binary: self.in_binary,
+                // Where perf prints file offsets, only the binary can place them.
+                in_binary: if self.is_basic { self.in_binary.max(used) } else { self.in_binary },
                 dropped,
                 corrected,
             },

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Incidents, Reading};
-use crate::account::advice::{PRINT, RECORD};
+use crate::account::advice::{PRINT, PRINT_IPS, RECORD};
 use crate::account::{ProfileAccount, thousands};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
@@ -36,10 +36,16 @@ impl Reading {
                     .fix("record for longer or more often (`perf record -c 100003`), and check that perf succeeded"),
             });
         }
-        if self.with_branches == 0 {
+        if self.statistics.unplaced_offsets != 0 {
+            let error = Error::new("the sampled addresses are printed as offsets, without the files that they are in");
+            return Some(error.fix(format_args!("pass the perf.data, or print it with {PRINT_IPS}")));
+        }
+        if self.with_branches == 0 && !self.is_basic {
             let stacks = if filtered.count != 0 { " and without `--call-graph lbr`" } else { "" };
             let printing = if self.is_text { format!(", and print with {PRINT}") } else { String::new() };
-            let mut fix = format!("record with {RECORD}{stacks}{printing}; without LBR hardware, use `profgen record`");
+            let mut fix = format!(
+                "record with {RECORD}{stacks}{printing}; without branch hardware, use `profgen record`, or pass --basic-events for a lower grade of profile"
+            );
             if unrecognized.count != 0 && self.mapping_events == 0 {
                 fix += "; a shard goes to --unsymbolized-profile, and a profile to --llvm-sample-profile";
             }
@@ -61,7 +67,8 @@ impl Reading {
     /// Why none of the samples counts for this binary.
     fn mismatch(&self, account: &ProfileAccount, options: &Options) -> Error {
         let (name, read) = (&account.binary, thousands(account.samples.read));
-        let elsewhere = |problem| format!("the trace {problem} {name}; of its {read} samples, {}", account.places());
+        let elsewhere =
+            |problem: &str| format!("the trace {problem} {name}; of its {read} samples, {}", account.places());
         if account.samples.dropped.prologue_or_epilogue != 0 {
             let problem = format!("every sample in {name} was taken in a prologue or epilogue");
             return Error::new(problem).fix("record for longer");
@@ -71,20 +78,21 @@ impl Reading {
             let problem = format!("process {} has no samples in {name}", pids.join(" or "));
             return Error::new(problem).fix("check --pid, or drop it");
         }
+        let (print, evidence) = if self.is_basic { (PRINT_IPS, "sample") } else { (PRINT, "branch") };
         if self.mapping_events == 0 {
             let problem = format!(
-                "the trace has no mmap events, which say where {name} was loaded, and no branch is at its own addresses"
+                "the trace has no mmap events, which say where {name} was loaded, and no {evidence} is at its own addresses"
             );
-            return Error::new(problem).fix(format_args!("pass the perf.data, or print it with {PRINT}"));
+            return Error::new(problem).fix(format_args!("pass the perf.data, or print it with {print}"));
         }
         if !self.is_mapped {
             return Error::new(elsewhere("never maps a file with the build ID, name or shape of"))
                 .fix("pass the binary that was recorded; `profgen inspect` lists the trace's files");
         }
         let mut fix = "record while it is busy; --allow-empty writes the empty profile".to_owned();
-        if self.is_text {
+        if self.is_text && !self.is_basic {
             fix += &format!("; `brstackoff` has no addresses, so print with {PRINT}");
         }
-        Error::new(elsewhere("has no branch in")).fix(fix)
+        Error::new(elsewhere(&format!("has no {evidence} in"))).fix(fix)
     }
 }

@@ -16,6 +16,7 @@ impl Reading {
         let warnings = [
             self.several_events().filter(|_| options.trace.event.is_empty()),
             self.absent_events(options),
+            unused_branches(self.with_branches).filter(|_| self.is_basic),
             unknown_processes(self.selected_by_address),
             lost_records(self.lost, samples.read),
             offset_stacks(statistics, samples.used).filter(|_| !options.generate.ignore_stack_samples),
@@ -45,6 +46,13 @@ impl Reading {
         let message = format!("no sample with branches is of the event {absent}");
         Some(Warning::new("absent-event", message, "check --event; `profgen inspect` lists a trace's events"))
     }
+}
+
+fn unused_branches(with_branches: u64) -> Option<Warning> {
+    (with_branches != 0).then(|| {
+        let message = format!("--basic-events left the branch records of {} samples unused", thousands(with_branches));
+        Warning::new("unused-branches", message, "leave it out, for a far better profile")
+    })
 }
 
 fn unknown_processes(selected_by_address: u64) -> Option<Warning> {

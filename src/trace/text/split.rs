@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::io;
 
+use bstr::ByteSlice;
 use memchr::memmem;
 
+use super::heading::Heading;
 use super::{entries, events, lines};
 use crate::error::Result;
 use crate::limits;
-use crate::support::text::{check_line_ends, line_too_long};
+use crate::support::text::{check_line_ends, decimal, line_too_long};
 use crate::trace::Claims;
 use crate::trace::census::Place;
 use crate::trace::pump::{Block, Pool, Splitter};
@@ -100,7 +102,7 @@ impl<C: Claims> Splitter for TextSplitter<'_, C> {
             let line = Place::Line(self.next_line + count_lines(bytes));
             return Err(line_too_long().at(line).fix("pass perf.data, or the text that `perf script` prints"));
         }
-        // Text without branches has no such end, and is cut anywhere rather than held.
+        // Text that is not perf's has no such end, and is cut anywhere rather than held.
         let fallback = if whole_lines > limits::TEXT_RECORD_BYTES { whole_lines } else { 0 };
         let end = end_of_last_record(&bytes[..whole_lines]).unwrap_or(fallback);
         if end == 0 {
@@ -136,6 +138,17 @@ pub fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
+/// Whether the line is the heading of a sample without a call stack. Those without branches have no other end.
+fn starts_sample(line: &[u8]) -> bool {
+    // A frame whose tab became spaces starts with an address too, but further in.
+    let is_frame = lines::frame(line).is_some_and(|(_, note)| line.len() - note.len() > lines::ADDRESS_WIDTH + 1);
+    !line.starts_with(b"\t") && !is_frame && !lines::is_comment(line) && Heading::parse(line).ip.is_some()
+}
+
+fn follows_count(earlier: &[u8]) -> bool {
+    earlier.lines().next_back().is_some_and(|line| decimal(line).is_some())
+}
+
 /// The end of the last line after which the parser holds no state.
 fn end_of_last_record(lines: &[u8]) -> Option<usize> {
     let mut end = lines.len();
@@ -144,6 +157,9 @@ fn end_of_last_record(lines: &[u8]) -> Option<usize> {
         let line = lines[start..end].trim_ascii_end();
         if line.is_empty() || line[0] != b'\t' && (entries::find(line).is_some() || events::is_event(line)) {
             return Some(end);
+        }
+        if starts_sample(line) && !follows_count(&lines[..start]) && start != 0 {
+            return Some(start);
         }
         end = start;
     }
