@@ -136,6 +136,7 @@ impl Run<'_, '_> {
         profile.traits.has_fs_discriminators = binary.has_fs_discriminators;
         self.account.context_sensitive = profile.shape == Shape::Contexts;
         self.account.probe_based = profile.traits.is_probe_based;
+        self.account.note_debug_info(&binary);
         let symbol_list = symbolize::symbol_list(&binary, options)?;
         let sizes = self.stages.run("symbolize", || symbolize::sizes_for(binary, &mut profile, options))?;
         self.digest(&profile, None);

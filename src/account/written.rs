@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::warning::Warning;
 use super::{Printable, ProfileAccount, counted, percent, thousands};
 use crate::binary::Binary;
+use crate::dwarf::UnreadableUnit;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::profile::Profile;
@@ -31,8 +32,22 @@ impl ProfileAccount {
         }
     }
 
-    pub fn note_symbols(&mut self, binary: &Binary, symbols: &Symbols) {
-        let address = |address| format!("{:#x}", binary.layout.elf_address(address).0);
+    /// Warns of the units of debug info that were left out.
+    pub fn note_debug_info(&mut self, binary: &Binary) {
+        let unreadable = binary.debug_info.unreadable_units();
+        let describe =
+            |unit: &UnreadableUnit| format!("{}, .debug_info+{:#x}: {}", unit.file.display(), unit.offset, unit.cause);
+        if let Some(first) = unreadable.first() {
+            let message = format!(
+                "{} of debug info cannot be read, so some functions may have no profile; the first: {}",
+                counted(unreadable.len() as u64, "unit"),
+                describe(first)
+            );
+            let fix = "copy the file again, or build those objects with DWARF 2 to 5";
+            let warning = Warning::new("unreadable-debug-info", message, fix);
+            self.warnings.push(warning.with_details(unreadable.iter().map(describe)));
+        }
+
         let missing = &binary.debug_info.missing_dwo_files;
         let paths = || missing.iter().map(|path| Printable(path.as_os_str().as_encoded_bytes()));
         if let Some(first) = paths().next() {
@@ -43,7 +58,11 @@ impl ProfileAccount {
             let fix = "put them back, or pack them with llvm-dwp and pass --dwp";
             self.warnings.push(Warning::new("missing-dwo", message, fix).with_details(paths()));
         }
+    }
 
+    pub fn note_symbols(&mut self, binary: &Binary, symbols: &Symbols) {
+        self.note_debug_info(binary);
+        let address = |address| format!("{:#x}", binary.layout.elf_address(address).0);
         let undecodable = binary.code.undecodable();
         if let Some(&first) = undecodable.first() {
             let message = format!(
@@ -67,7 +86,7 @@ impl ProfileAccount {
         let is_known = |start| binary.functions.containing(start).is_some() || symbols.source_map.at(start).is_some();
         let unknown = || ranges.iter().filter(|&&((start, _), _)| !is_known(start));
         let (lost, all) = (sum(unknown().map(|&(_, count)| count)), sum(ranges.iter().map(|&(_, count)| count)));
-        if lost > all / 4 && missing.is_empty() {
+        if lost > all / 4 && binary.debug_info.missing_dwo_files.is_empty() {
             let message = format!(
                 "{} of the sampled code in the binary has no debug info for its functions, and so no profile",
                 percent(lost, all)
@@ -126,7 +145,8 @@ impl ProfileAccount {
     }
 
     fn empty_profile(&self, options: &Options) -> Error {
-        let cause = self.warnings.iter().find(|warning| matches!(warning.kind, "missing-dwo" | "no-debug-info"));
+        let causes = ["unreadable-debug-info", "missing-dwo", "no-debug-info"];
+        let cause = self.warnings.iter().find(|warning| causes.contains(&warning.kind));
         let (cause, fix) = match cause {
             Some(warning) => (warning.message.as_str(), warning.fix.as_str()),
             None if options.refine.trim_cold_profile => ("--trim-cold-profile left nothing", "lower the threshold"),

@@ -5,12 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use gimli::{EndianSlice, LittleEndian, Reader};
 
 use super::build_id::BuildId;
 use super::elf::ElfFile;
 use crate::error::{Error, Result};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+
+/// Room for the longest path, and a checksum.
+const LINK_BYTES: usize = 8192;
 
 /// The debug file that the user named, which must be of the same build.
 pub fn named(binary: &ElfFile, path: &Path, ignore_build_id: bool) -> Result<ElfFile> {
@@ -45,14 +49,21 @@ pub fn find(binary: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>
 
 /// The file of DWARF that `dwz` moved out of this one, to share it with others.
 pub fn supplement(debug: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>> {
-    let Some((name, id)) = link(debug, ".gnu_debugaltlink")? else { return Ok(None) };
+    let (name, id) = if let Some(link) = link(debug, ".gnu_debugaltlink")? {
+        link
+    } else if let Some(DebugSup { is_supplement: false, name, checksum }) = DebugSup::of(debug) {
+        (name, checksum)
+    } else {
+        return Ok(None);
+    };
+    let has_checksum = |file: &ElfFile| DebugSup::of(file).is_some_and(|sup| sup.is_supplement && sup.checksum == id);
     let id = BuildId::new(&id);
     let mut candidates = vec![home(debug).join(&name)];
     if let Ok(relative) = name.strip_prefix(SYSTEM_DIRECTORY) {
         candidates.extend(directories.iter().map(|root| root.join(relative)));
     }
     candidates.extend(by_build_id(id.as_ref(), directories));
-    open_first(&candidates, |file| file.build_id == id).map(Some).ok_or_else(|| {
+    open_first(&candidates, |file| file.build_id == id || has_checksum(file)).map(Some).ok_or_else(|| {
         Error::new(format_args!(
             "part of the debug info is in {}, which is missing or of another build",
             name.display()
@@ -60,6 +71,26 @@ pub fn supplement(debug: &ElfFile, directories: &[PathBuf]) -> Result<Option<Elf
         .in_file(&debug.path)
         .fix("install the debug package that holds it, or pass --debug-file-directory")
     })
+}
+
+/// DWARF 5's link between a file and its supplement, which both of them have (section 7.3.6).
+struct DebugSup {
+    is_supplement: bool,
+    name: PathBuf,
+    checksum: Vec<u8>,
+}
+
+impl DebugSup {
+    fn of(file: &ElfFile) -> Option<Self> {
+        let bytes = file.section(".debug_sup").ok()??.read(0, LINK_BYTES).ok()?;
+        let mut input = EndianSlice::new(&bytes, LittleEndian);
+        let _version = input.read_u16().ok()?;
+        let is_supplement = input.read_u8().ok()? != 0;
+        let name = OsStr::from_bytes(input.read_null_terminated_slice().ok()?.slice()).into();
+        let checksum_len = input.read_uleb128().ok()?;
+        let checksum = input.split(checksum_len as usize).ok()?.to_vec();
+        Some(Self { is_supplement, name, checksum })
+    }
 }
 
 fn open_first(candidates: &[PathBuf], accept: impl Fn(&ElfFile) -> bool) -> Option<ElfFile> {
@@ -70,7 +101,7 @@ fn open_first(candidates: &[PathBuf], accept: impl Fn(&ElfFile) -> bool) -> Opti
 /// The file name in a link section, and the bytes after it.
 fn link(file: &ElfFile, section: &str) -> Result<Option<(PathBuf, Vec<u8>)>> {
     let Some(section) = file.section(section)? else { return Ok(None) };
-    let bytes = section.read(0, 8192)?;
+    let bytes = section.read(0, LINK_BYTES)?;
     Ok(bytes.split_once_str("\0").map(|(name, rest)| (OsStr::from_bytes(name).into(), rest.to_vec())))
 }
 

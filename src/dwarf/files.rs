@@ -1,18 +1,24 @@
 //! The files that hold a binary's DWARF, and one thread's access to their units.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, EndianSlice, LittleEndian, Reader, SectionId, Unit, UnitRef};
+use gimli::{
+    DebugInfoOffset, Dwarf, DwarfPackage, EndianSlice, LittleEndian, Reader, SectionId, Unit, UnitHeader, UnitRef,
+};
 
+use super::addresses::{self, Addresses};
+use super::error::{UnitError, UnitResult, UnreadableUnit};
 use crate::binary::elf::ElfFile;
 use crate::binary::paged::{Paged, Pages};
 use crate::binary::section::Section;
-use crate::error::{Error, InFile, Result};
+use crate::error::{InFile, Result};
 use crate::support::lock;
 
 /// The sections that profiles need. Locations, macros and name indexes are never read.
@@ -43,18 +49,12 @@ const INDEXED: [SectionId; 5] = [
 /// Units that stay open because entries of other units refer to them.
 const CACHED_UNITS: usize = 32;
 
-impl From<gimli::Error> for Error {
-    fn from(error: gimli::Error) -> Self {
-        Self::new(format_args!("the debug info is damaged: {error}")).fix("copy or build the file again")
-    }
-}
-
 /// The DWARF sections of one file.
 #[derive(Default)]
 struct Sections {
     sections: Vec<(SectionId, Section)>,
     /// The offsets of the units that have been seen so far, and of the one after them.
-    unit_offsets: std::sync::Mutex<Vec<usize>>,
+    unit_offsets: Mutex<Vec<usize>>,
 }
 
 impl Sections {
@@ -83,21 +83,40 @@ impl Sections {
         dwarf
     }
 
-    /// The end of the unit at `offset`, or nothing past the last unit.
-    fn unit_end(&self, offset: usize) -> Result<Option<usize>> {
-        let Some(info) = self.get(SectionId::DebugInfo).filter(|info| offset < info.len()) else { return Ok(None) };
+    /// What the length at `offset` in `.debug_info` says is there.
+    fn extent_at(&self, offset: usize) -> Result<Extent> {
+        let Some(info) = self.get(SectionId::DebugInfo).filter(|info| offset < info.len()) else {
+            return Ok(Extent::EndOfSection);
+        };
         let bytes = info.read(offset, 12)?;
-        let (len, format) = EndianSlice::new(&bytes, LittleEndian).read_initial_length()?;
-        Ok(Some((offset + usize::from(format.initial_length_size())).saturating_add(len)))
+        let Ok((len, format)) = EndianSlice::new(&bytes, LittleEndian).read_initial_length() else {
+            return Ok(Extent::Damaged);
+        };
+        let end = (offset + usize::from(format.initial_length_size())).saturating_add(len);
+        Ok(match len {
+            0 => Extent::Padding { end },
+            _ if end > info.len() => Extent::Damaged,
+            _ => Extent::Unit { end },
+        })
     }
 
-    fn unit_containing(&self, offset: usize) -> Result<usize> {
+    fn unit_containing(&self, offset: usize) -> UnitResult<usize> {
         let mut starts = lock(&self.unit_offsets);
         while let Some(&last) = starts.last().filter(|&&last| last <= offset) {
-            starts.push(self.unit_end(last)?.ok_or(gimli::Error::OffsetOutOfBounds(offset as u64))?);
+            match self.extent_at(last)? {
+                Extent::Unit { end } | Extent::Padding { end } => starts.push(end),
+                Extent::Damaged | Extent::EndOfSection => Err(gimli::Error::OffsetOutOfBounds(offset as u64))?,
+            }
         }
         Ok(starts[starts.partition_point(|&start| start <= offset) - 1])
     }
+}
+
+enum Extent {
+    Unit { end: usize },
+    Padding { end: usize },
+    Damaged,
+    EndOfSection,
 }
 
 #[derive(Default)]
@@ -106,6 +125,8 @@ pub struct Files {
     main: Sections,
     supplement: Option<Sections>,
     package: Option<Sections>,
+    /// Why units were left out, by offset.
+    unreadable: Mutex<BTreeMap<usize, String>>,
 }
 
 impl Files {
@@ -117,21 +138,50 @@ impl Files {
             main: Sections::of(file)?,
             supplement: supplement.map(Sections::of).transpose()?,
             package: package.map(|path| Sections::of_split(&ElfFile::open(path)?)).transpose()?,
+            unreadable: Mutex::default(),
         })
     }
 
     /// Runs `read` on the offsets of all units.
     pub fn with_unit_offsets<T: Send>(&self, read: impl FnOnce(&mut Offsets) -> T + Send) -> T {
-        let mut next = Some(0usize);
-        let mut offsets = std::iter::from_fn(move || {
-            let offset = next.take()?;
-            let end = self.main.unit_end(offset).transpose()?;
-            Some(end.inspect(|&end| next = Some(end)).map(|_| offset).in_file(&self.path))
-        });
+        let mut position = 0;
+        let mut offsets = std::iter::from_fn(move || self.next_unit(&mut position).in_file(&self.path).transpose());
         match self.main.get(SectionId::DebugInfo) {
             Some(info) => info.while_inflating(|| read(&mut offsets)),
             None => read(&mut offsets),
         }
+    }
+
+    /// The offset of the first unit from `position` on. Moves `position` past it.
+    fn next_unit(&self, position: &mut usize) -> Result<Option<usize>> {
+        loop {
+            // Unless the end of this unit is found, there is no next one.
+            let offset = std::mem::replace(position, usize::MAX);
+            match self.main.extent_at(offset)? {
+                Extent::Padding { end } => *position = end,
+                Extent::Unit { end } => {
+                    *position = end;
+                    return Ok(Some(offset));
+                }
+                Extent::Damaged => {
+                    let cause = "its length is wrong, so any units after it are lost too";
+                    lock(&self.unreadable).insert(offset, cause.to_owned());
+                    return Ok(None);
+                }
+                Extent::EndOfSection => return Ok(None),
+            }
+        }
+    }
+
+    /// The units that have been left out so far, in file order.
+    pub fn unreadable_units(&self) -> Vec<UnreadableUnit> {
+        let causes = lock(&self.unreadable);
+        let unit = |(&offset, cause): (&usize, &String)| UnreadableUnit {
+            file: self.path.clone(),
+            offset,
+            cause: cause.clone(),
+        };
+        causes.iter().map(unit).collect()
     }
 }
 
@@ -180,12 +230,21 @@ impl<'a> Session<'a> {
         Self { files, pages, dwarf, package: OnceCell::new() }
     }
 
-    /// Opens the unit at `offset` for the length of one call. Errors gain the file and the offset.
-    pub fn visit<T>(&self, offset: usize, visit: impl FnOnce(&OpenUnit) -> Result<T>) -> Result<T> {
-        self.open(offset).and_then(|unit| visit(&unit)).map_err(|error| {
-            let error = self.pages.take_failure().unwrap_or(error);
-            error.at(format_args!("unit at .debug_info+{offset:#x}")).in_file(&self.files.path)
-        })
+    /// Opens the unit at `offset` for the length of one call. A unit that cannot be read is noted, and gives nothing.
+    pub fn visit<T>(&self, offset: usize, visit: impl FnOnce(&OpenUnit) -> UnitResult<T>) -> Result<Option<T>> {
+        let error = match self.open(offset).and_then(|unit| visit(&unit)) {
+            Ok(result) => return Ok(Some(result)),
+            Err(error) => self.pages.take_failure().map_or(error, UnitError::Fatal),
+        };
+        match error {
+            UnitError::Unreadable(cause) => {
+                lock(&self.files.unreadable).entry(offset).or_insert(cause);
+                Ok(None)
+            }
+            UnitError::Fatal(error) => {
+                Err(error.at(format_args!("unit at .debug_info+{offset:#x}")).in_file(&self.files.path))
+            }
+        }
     }
 
     /// The sections of the split unit whose skeleton is at `offset`.
@@ -193,8 +252,8 @@ impl<'a> Session<'a> {
         Some(self.open(offset).ok()?.split?.dwarf)
     }
 
-    fn open(&self, offset: usize) -> Result<OpenUnit<'_>> {
-        let skeleton = Rc::new(self.dwarf.unit(self.dwarf.unit_header(DebugInfoOffset(offset))?)?);
+    fn open(&self, offset: usize) -> UnitResult<OpenUnit<'_>> {
+        let skeleton = Rc::new(read_unit(&self.dwarf, self.dwarf.unit_header(DebugInfoOffset(offset))?)?);
         let (mut split, mut missing_dwo) = (None, None);
         if let (Some(name), Some(_)) = (skeleton.dwo_name()?, skeleton.dwo_id) {
             let name = path_of(&self.dwarf.attr_string(&skeleton, name)?)?;
@@ -211,7 +270,7 @@ impl<'a> Session<'a> {
         let paths = [stated.to_owned(), self.files.path.with_file_name(name)];
         let separate = paths.iter().filter_map(|path| ElfFile::open(path).ok()).flat_map(|file| self.load_dwo(&file));
         packaged.into_iter().chain(separate).find_map(|dwarf| {
-            let mut units = dwarf.units().map_while(Result::ok).filter_map(|header| dwarf.unit(header).ok());
+            let mut units = dwarf.units().map_while(Result::ok).filter_map(|header| read_unit(&dwarf, header).ok());
             let mut unit = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;
             unit.copy_relocated_attributes(skeleton);
             Some(SplitUnit { dwarf, unit: Rc::new(unit) })
@@ -266,13 +325,13 @@ impl OpenUnit<'_> {
     }
 
     /// The unit that holds the entry at `offset` in a `.debug_info`.
-    pub fn unit_containing(&self, place: Place, offset: DebugInfoOffset) -> Result<Rc<Unit<Paged>>> {
+    pub fn unit_containing(&self, place: Place, offset: DebugInfoOffset) -> UnitResult<Rc<Unit<Paged>>> {
         let files = self.session.files;
         let start = match (place, &files.supplement) {
             (Place::Split, _) => return Ok(self.entries().1.clone()),
             (Place::Supplement, Some(supplement)) => supplement.unit_containing(offset.0)?,
             (Place::Supplement, None) => {
-                return Err(Error::new("an entry refers to a supplementary file that is not named"));
+                return Err(UnitError::Unreadable("it refers to a supplementary file that is not named".to_owned()));
             }
             (Place::Main, _) => files.main.unit_containing(offset.0)?,
         };
@@ -284,10 +343,21 @@ impl OpenUnit<'_> {
             others.clear();
         }
         let dwarf = self.dwarf(place);
-        let mut unit = dwarf.unit(dwarf.unit_header(DebugInfoOffset(start))?)?;
+        let mut unit = read_unit(dwarf, dwarf.unit_header(DebugInfoOffset(start))?)?;
         unit.line_program = None;
         Ok(others.entry((place, start)).or_insert(Rc::new(unit)).clone())
     }
+}
+
+/// As `Dwarf::unit`, but with LLVM's ways to give an address too.
+fn read_unit(dwarf: &Dwarf<Paged>, header: UnitHeader<Paged>) -> gimli::Result<Unit<Paged>> {
+    let mut table = dwarf.abbreviations(&header)?;
+    if addresses::has_llvm_form(&table) {
+        table = Arc::new(addresses::with_standard_forms(&dwarf.debug_abbrev, header.debug_abbrev_offset())?);
+    }
+    let mut unit = Unit::new_with_abbreviations(dwarf, header, table)?;
+    unit.low_pc = Addresses::of_entry(unit.unit_ref(dwarf), unit.header.root_offset())?.low.unwrap_or(0);
+    Ok(unit)
 }
 
 fn path_of(string: &Paged) -> gimli::Result<PathBuf> {

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset, UnitRef};
 
+use super::addresses::Addresses;
+use super::error::UnitResult;
 use crate::address::{CodeAddress, CodeRange, ElfAddress};
 use crate::binary::layout::Layout;
 use crate::binary::paged::Paged;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::limits;
 
 /// A function, or one inlined call.
@@ -29,7 +31,7 @@ pub struct Scopes {
 
 impl Scopes {
     /// Adds the subprogram at `offset` and all that was inlined into it.
-    pub fn read(&mut self, unit: UnitRef<Paged>, offset: usize, layout: &Layout) -> Result<()> {
+    pub fn read(&mut self, unit: UnitRef<Paged>, offset: usize, layout: &Layout) -> UnitResult<()> {
         let mut entries = unit.entries_raw(Some(UnitOffset(offset)))?;
         // The depth of each open entry that matters, with its scope. A nested subprogram has none: it is read alone.
         let mut open: Vec<(isize, Option<u32>)> = Vec::new();
@@ -44,10 +46,8 @@ impl Scopes {
             let parent = open.last().and_then(|&(_, scope)| scope);
             if position == offset || parent.is_some() && abbreviation.tag() == gimli::DW_TAG_inlined_subroutine {
                 if open.len() == limits::INLINE_DEPTH {
-                    return Err(Error::new(format_args!(
-                        "inlining is deeper than the limit of {}",
-                        limits::INLINE_DEPTH
-                    )));
+                    let problem = format!("inlining is deeper than the limit of {}", limits::INLINE_DEPTH);
+                    return Err(Error::new(problem).into());
                 }
                 let index = self.scopes.len() as u32;
                 let mut scope = Scope { parent, function: position, call_line: 0, call_discriminator: 0 };
@@ -97,19 +97,13 @@ fn read_attributes(
     scope: &mut Scope,
     ranges: &mut Vec<gimli::Range>,
 ) -> gimli::Result<()> {
-    let (mut low, mut high, mut size) = (None, None, None);
+    let mut addresses = Addresses::default();
     let (mut origin, mut describes_itself) = (None, false);
     for &spec in abbreviation.attributes() {
         let attribute = entries.read_attribute(spec)?;
         let number = || attribute.udata_value().unwrap_or(0) as u32;
+        addresses.note(unit, &attribute)?;
         match spec.name() {
-            gimli::DW_AT_low_pc => low = unit.attr_address(attribute.value())?,
-            gimli::DW_AT_high_pc => (high, size) = (unit.attr_address(attribute.value())?, attribute.udata_value()),
-            gimli::DW_AT_ranges => {
-                for range in unit.attr_ranges(attribute.value())?.into_iter().flatten() {
-                    ranges.push(range?);
-                }
-            }
             gimli::DW_AT_call_line => scope.call_line = number(),
             gimli::DW_AT_GNU_discriminator => scope.call_discriminator = number(),
             gimli::DW_AT_abstract_origin => origin = Some(attribute.value()),
@@ -123,8 +117,5 @@ fn read_attributes(
     if let (Some(AttributeValue::UnitRef(origin)), false) = (origin, describes_itself) {
         scope.function = origin.0;
     }
-    if let Some(begin) = low {
-        ranges.extend(high.or_else(|| begin.checked_add(size?)).map(|end| gimli::Range { begin, end }));
-    }
-    Ok(())
+    addresses.append_ranges(unit, ranges)
 }

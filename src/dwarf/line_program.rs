@@ -5,9 +5,9 @@
 
 use gimli::{DwLne, DwLns, EndianSlice, LineProgramHeader, LittleEndian, Reader};
 
+use super::error::UnitResult;
 use crate::address::ElfAddress;
 use crate::binary::paged::Paged;
-use crate::error::Result;
 
 type Input<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -23,14 +23,16 @@ pub struct Registers {
     pub file: u64,
     pub line: u32,
     pub discriminator: u32,
+    /// How many files the program has added to those of its header, as it may before DWARF 5.
+    pub defined_files: u32,
 }
 
 impl Registers {
-    const INITIAL: Self = Self { address: ElfAddress(0), file: 1, line: 1, discriminator: 0 };
+    const INITIAL: Self = Self { address: ElfAddress(0), file: 1, line: 1, discriminator: 0, defined_files: 0 };
 }
 
 /// Calls `visit` with each row, and whether it ends its sequence.
-pub fn for_each_row(header: &LineProgramHeader<Paged>, mut visit: impl FnMut(&Registers, bool)) -> Result<()> {
+pub fn for_each_row(header: &LineProgramHeader<Paged>, mut visit: impl FnMut(&Registers, bool)) -> UnitResult<()> {
     let program = header.raw_program_buf();
     let Some((section, span)) = program.remaining() else { return Ok(()) };
     let mut machine = Machine::new(header)?;
@@ -60,7 +62,7 @@ struct Machine {
 }
 
 impl Machine {
-    fn new(header: &LineProgramHeader<Paged>) -> Result<Self> {
+    fn new(header: &LineProgramHeader<Paged>) -> UnitResult<Self> {
         let (unit, lines) = (header.minimum_instruction_length(), header.line_range());
         let advance = |opcode: usize| {
             let index = (opcode as u8).saturating_sub(header.opcode_base());
@@ -112,7 +114,8 @@ impl Machine {
         match DwLne(operands.read_u8()?) {
             gimli::DW_LNE_end_sequence => {
                 visit(&self.registers, true);
-                (self.registers, self.is_discarded) = (Registers::INITIAL, false);
+                self.registers = Registers { defined_files: self.registers.defined_files, ..Registers::INITIAL };
+                self.is_discarded = false;
             }
             gimli::DW_LNE_set_address => {
                 let address = operands.read_address(self.address_size)?;
@@ -120,6 +123,7 @@ impl Machine {
                 self.is_discarded = !(self.registers.address.0..TOMBSTONE).contains(&address);
                 self.advance(address.wrapping_sub(self.registers.address.0));
             }
+            gimli::DW_LNE_define_file => self.registers.defined_files = self.registers.defined_files.saturating_add(1),
             gimli::DW_LNE_set_discriminator => self.registers.discriminator = unsigned(&mut operands)? as u32,
             _ => {}
         }

@@ -2,11 +2,11 @@
 
 use gimli::{LineProgramHeader, Unit};
 
+use super::error::UnitResult;
 use super::line_program::{Registers, for_each_row};
 use crate::address::{CodeAddress, CodeRange, ElfAddress, intersection, overlaps};
 use crate::binary::layout::Layout;
 use crate::binary::paged::Paged;
-use crate::error::Result;
 
 #[derive(Clone)]
 pub struct Row {
@@ -22,7 +22,7 @@ struct Sequence {
 }
 
 /// Disjoint rows in address order.
-pub fn rows(unit: &Unit<Paged>, wanted: &[CodeRange], layout: &Layout) -> Result<Vec<Row>> {
+pub fn rows(unit: &Unit<Paged>, wanted: &[CodeRange], layout: &Layout) -> UnitResult<Vec<Row>> {
     let Some(program) = &unit.line_program else { return Ok(Vec::new()) };
     let header = program.header();
     let mut keeper = Keeper { header, wanted, layout, rows: Vec::new(), first_row: 0, near: NOT_YET_KNOWN };
@@ -66,7 +66,9 @@ impl Keeper<'_> {
             self.near = next.unwrap_or(CodeAddress::LIMIT..CodeAddress::LIMIT);
         }
         if !range.is_empty() && self.near.start < range.end {
-            let has_file = self.header.file(row.file).is_some();
+            let last_file = self.header.file_names().len() as u64 + u64::from(row.defined_files);
+            let is_defined = self.header.version() < 5 && (1..=last_file).contains(&row.file);
+            let has_file = is_defined || self.header.file(row.file).is_some();
             let (line, discriminator) = if has_file { (row.line, row.discriminator) } else { (0, 0) };
             match self.rows[self.first_row..].last_mut() {
                 Some(last) if (last.range.end, last.line, last.discriminator) == (range.start, line, discriminator) => {

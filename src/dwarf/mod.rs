@@ -3,9 +3,13 @@
 //! [`DebugInfo::index`] skims every unit once, for the address ranges of its functions. Later, only the entries of
 //! sampled functions and the line tables of their units are read: see [`DebugInfo::source_map`].
 
+mod addresses;
 mod coverage;
 pub mod discriminator;
+mod error;
 mod files;
+#[cfg(test)]
+mod form_tests;
 mod inlines;
 mod line_program;
 mod lines;
@@ -19,6 +23,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use coverage::Coverage;
+pub use error::UnreadableUnit;
 use files::{Files, Session};
 use rayon::prelude::*;
 pub use source_map::{Detail, Run, SourceMap};
@@ -68,7 +73,8 @@ impl DebugInfo {
         let files = Files::open(file, supplement, package, binary_path)?;
         let skim = |session: &mut Session, (offset, index): (Result<usize>, u32)| {
             let offset = offset?;
-            session.visit(offset, |unit| skim::unit(unit, index, layout)).map(|unit| (offset, unit))
+            let skimmed = session.visit(offset, |unit| skim::unit(unit, index, layout))?;
+            Ok((offset, skimmed.unwrap_or_default()))
         };
         let mut skimmed: Vec<_> = files.with_unit_offsets(|offsets| {
             offsets.zip(0..).par_bridge().map_init(|| Session::new(&files), skim).collect::<Result<_>>()
@@ -89,6 +95,11 @@ impl DebugInfo {
         std::mem::take(&mut self.files)
     }
 
+    /// The units that have been left out so far.
+    pub fn unreadable_units(&self) -> Vec<UnreadableUnit> {
+        self.files.unreadable_units()
+    }
+
     pub fn subprograms(&self) -> &[Subprogram] {
         &self.subprograms
     }
@@ -105,7 +116,8 @@ impl DebugInfo {
                         found(tag, &origin::describe(unit, die.offset as usize)?.name.unwrap_or_default());
                     }
                     Ok(())
-                })
+                })?;
+                Ok(())
             },
         )
     }

@@ -2,8 +2,8 @@
 
 use gimli::{AttributeValue, Reader, UnitOffset};
 
+use super::error::UnitResult;
 use super::files::{OpenUnit, Place};
-use crate::error::Result;
 
 /// Real chains have two or three entries. The bound ends the cycles of damaged files.
 const CHAIN_ENTRIES: usize = 32;
@@ -16,7 +16,7 @@ pub struct Description {
 }
 
 /// Describes the function of the entry at `offset` in the open unit.
-pub fn describe(open: &OpenUnit, offset: usize) -> Result<Description> {
+pub fn describe(open: &OpenUnit, offset: usize) -> UnitResult<Description> {
     let (place, unit) = open.entries();
     let mut pending = vec![(place, unit.clone(), UnitOffset(offset))];
     let (mut linkage_name, mut plain_name, mut line) = (None, None, None);

@@ -4,14 +4,16 @@ use std::path::PathBuf;
 
 use gimli::{Abbreviation, UnitOffset, UnitRef};
 
+use super::addresses::Addresses;
 use super::coverage::Claim;
+use super::error::UnitResult;
 use super::files::{OpenUnit, Place};
 use super::{DieRef, Subprogram, origin};
 use crate::address::ElfAddress;
 use crate::binary::functions::NameHash;
 use crate::binary::layout::Layout;
 use crate::binary::paged::Paged;
-use crate::error::{Error, Result};
+use crate::error::Error;
 
 /// Bytes that should be mapped ahead of an entry. gimli steps over the rare entry that is longer.
 const LOOKAHEAD: usize = 4096;
@@ -19,6 +21,7 @@ const LOOKAHEAD: usize = 4096;
 /// Abbreviation codes are small and dense in practice; larger ones are left to gimli.
 const PLANNED_CODES: usize = 1 << 14;
 
+#[derive(Default)]
 pub struct Skimmed {
     /// What the root entry says that the unit covers.
     pub claim: Claim,
@@ -27,13 +30,13 @@ pub struct Skimmed {
     pub missing_dwo: Option<PathBuf>,
 }
 
-pub fn unit(open: &OpenUnit, index: u32, layout: &Layout) -> Result<Skimmed> {
+pub fn unit(open: &OpenUnit, index: u32, layout: &Layout) -> UnitResult<Skimmed> {
     let clamp = |range: gimli::Range| layout.clamp(ElfAddress(range.begin), ElfAddress(range.end));
     let unit = open.entries_ref();
     let mut subprograms = Vec::new();
     for offset in subprograms_with_code(unit)? {
-        let entry = unit.entry(UnitOffset(offset))?;
-        let mut ranges = unit.die_ranges(&entry)?.collect::<gimli::Result<Vec<_>>>()?;
+        let mut ranges = Vec::new();
+        Addresses::of_entry(unit, UnitOffset(offset))?.append_ranges(unit, &mut ranges)?;
         ranges.retain(|&range| !clamp(range).is_empty());
         let is_in_code = |range: &gimli::Range| range.begin >= layout.base.0;
         let name = if ranges.iter().any(is_in_code) { origin::describe(open, offset)?.name } else { None };
@@ -45,12 +48,15 @@ pub fn unit(open: &OpenUnit, index: u32, layout: &Layout) -> Result<Skimmed> {
             function: name.filter(|_| is_in_code(range)),
         }));
     }
-    let claim = Claim::new(open.dwarf(Place::Main).unit_ranges(&open.skeleton)?.map_while(Result::ok), layout);
+    let skeleton = open.skeleton.unit_ref(open.dwarf(Place::Main));
+    let mut stated = Vec::new();
+    Addresses::of_entry(skeleton, skeleton.header.root_offset())?.append_ranges(skeleton, &mut stated)?;
+    let claim = Claim::new(stated.into_iter(), layout);
     Ok(Skimmed { claim, subprograms, is_split: open.is_split(), missing_dwo: open.missing_dwo.clone() })
 }
 
 /// The unit offsets of the subprogram entries that have addresses.
-fn subprograms_with_code(unit: UnitRef<Paged>) -> Result<Vec<usize>> {
+pub fn subprograms_with_code(unit: UnitRef<Paged>) -> UnitResult<Vec<usize>> {
     let root = unit.header.root_offset();
     let entries = unit.header.range_from(root..)?;
     let Some((section, span)) = entries.remaining() else { return Ok(Vec::new()) };

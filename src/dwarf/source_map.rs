@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::coverage::IN_DISCARDED_CODE;
+use super::error::UnitResult;
 use super::files::{OpenUnit, Session};
 use super::inlines::Scopes;
 use super::lines::{self, Row};
@@ -115,7 +116,8 @@ impl DebugInfo {
         tasks.into_iter().par_bridge().try_for_each_init(
             || Session::new(&self.files),
             |session, (unit, task)| {
-                session.visit(self.units[unit as usize], |unit| map_unit(unit, task, detail, &self.layout, &shared))
+                let map = |unit: &OpenUnit| map_unit(unit, task, detail, &self.layout, &shared);
+                session.visit(self.units[unit as usize], map).map(drop)
             },
         )?;
         let mut runs = unshare(shared).runs;
@@ -147,7 +149,13 @@ impl DebugInfo {
     }
 }
 
-fn map_unit(unit: &OpenUnit, mut task: Task, detail: Detail, layout: &Layout, shared: &Mutex<Shared>) -> Result<()> {
+fn map_unit(
+    unit: &OpenUnit,
+    mut task: Task,
+    detail: Detail,
+    layout: &Layout,
+    shared: &Mutex<Shared>,
+) -> UnitResult<()> {
     let mut rows = match detail {
         Detail::Lines => lines::rows(&unit.skeleton, &task.wanted, layout)?,
         Detail::ProbeIndexes => Vec::new(),
@@ -236,7 +244,7 @@ struct Mapper<'a, 'b> {
 }
 
 impl Mapper<'_, '_> {
-    fn resolve(&mut self, scopes: &Scopes, resolved: &mut [Option<Frame>], index: u32) -> Result<Frame> {
+    fn resolve(&mut self, scopes: &Scopes, resolved: &mut [Option<Frame>], index: u32) -> UnitResult<Frame> {
         if let Some(frame) = resolved[index as usize] {
             return Ok(frame);
         }
@@ -260,7 +268,7 @@ impl Mapper<'_, '_> {
         Ok(frame)
     }
 
-    fn function(&mut self, offset: usize) -> Result<Option<(NameId, u32)>> {
+    fn function(&mut self, offset: usize) -> UnitResult<Option<(NameId, u32)>> {
         if let Some(&known) = self.functions.get(&offset) {
             return Ok(known);
         }

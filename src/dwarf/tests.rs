@@ -95,7 +95,7 @@ fn line_rows_agree_with_gimli() {
         let info = open(name).debug_info;
         for &offset in &info.units {
             let program = Session::new(&info.files).visit(offset, |unit| Ok(unit.skeleton.line_program.clone()));
-            let program = program.unwrap().unwrap();
+            let program = program.unwrap().unwrap().unwrap();
             let (mut ours, mut theirs) = (Vec::new(), Vec::new());
             for_each_row(program.header(), |row, is_end| {
                 ours.push((row.address.0, row.file, u64::from(row.line), u64::from(row.discriminator), is_end));
