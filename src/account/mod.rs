@@ -6,6 +6,7 @@ mod advice;
 mod display;
 pub mod reading;
 pub mod stages;
+mod stored;
 pub mod warning;
 pub mod written;
 

@@ -11,7 +11,7 @@ use crate::options::Options;
 use crate::profile::Profile;
 use crate::profile::tree::Tree;
 use crate::refine::density::density;
-use crate::support::sum;
+use crate::support::{add, sum};
 use crate::symbolize::Symbols;
 
 /// With fewer runs of addresses than this, a binary may well have no discriminator among them.
@@ -94,10 +94,12 @@ impl ProfileAccount {
             let warning = Warning::new(
                 "no-debug-info",
                 message,
-                "build all of it with -g, and with clang also -fdebug-info-for-profiling",
+                "build all of it with -g, and with clang also -fdebug-info-for-profiling (rustc: -C debuginfo=limited)",
             );
             self.warnings.push(warning.with_details(unknown().map(|&((start, _), _)| address(start))));
         }
+
+        self.note_missing_first_lines(binary, symbols, all);
 
         let runs = symbols.source_map.runs();
         if runs.len() >= RUNS_WITH_A_DISCRIMINATOR && runs.iter().all(|run| run.location.discriminator == 0) {
@@ -107,6 +109,27 @@ impl ProfileAccount {
             );
             let fix = "build with -fdebug-info-for-profiling (rustc: -Zdebug-info-for-profiling)";
             self.warnings.push(Warning::new("no-discriminators", message, fix));
+        }
+    }
+
+    /// A profile counts lines from the first of their function, and has linkage names. Line tables alone give neither.
+    fn note_missing_first_lines(&mut self, binary: &Binary, symbols: &Symbols, all_counts: u64) {
+        let mut lost = 0;
+        for &((start, _), count) in &symbols.survey.ranges {
+            let function = binary.functions.function_at(start);
+            if function.is_some_and(|function| symbols.without_first_line.binary_search(&function).is_ok()) {
+                add(&mut lost, count);
+            }
+        }
+        if lost > all_counts / 20 {
+            let message = format!(
+                "{} of the sampled code has line tables only, without the linkage names and first lines of its \
+                 functions, so the compiler will not use its profile",
+                percent(lost, all_counts)
+            );
+            let fix = "rustc: build with -C debuginfo=limited (cargo: debug = \"limited\"); \
+                       clang: add -fdebug-info-for-profiling";
+            self.warnings.push(Warning::new("line-tables-only", message, fix));
         }
     }
 
@@ -121,14 +144,21 @@ impl ProfileAccount {
             .iter()
             .filter_map(|&node| profile.samples(node))
             .any(|samples| samples.total != 0 || samples.head != 0);
-        if !has_counts && !options.output.allow_empty {
+        let is_zero_filled = options.generate.fill_zero_for_all_funcs
+            && options.input.llvm_sample_profile.is_none()
+            && !self.context_sensitive
+            && !top_level.is_empty();
+        if !has_counts && !is_zero_filled && !options.output.allow_empty {
             return Err(self.empty_profile(options));
         }
 
         let (density, wanted) =
             (density(profile, options.run.profile_density_cutoff_hot), options.run.profile_density_threshold);
         self.density = Some(density);
-        if !has_counts {
+        if !has_counts && is_zero_filled {
+            let message = "every count is 0, so the compiler will take all functions for cold";
+            self.warnings.push(Warning::new("all-zero", message, "none is needed if the binary did not run"));
+        } else if !has_counts {
             self.warnings.push(Warning::new(
                 "empty-profile",
                 "the profile is empty",

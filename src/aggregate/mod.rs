@@ -9,7 +9,7 @@ mod frames;
 mod identity;
 pub mod matching;
 pub mod packed;
-mod shards;
+pub mod shards;
 mod skid;
 pub mod stacks;
 pub mod statistics;
@@ -68,8 +68,8 @@ pub fn aggregate(binaries: &[Binary], options: &Options) -> Result<Vec<(Counts, 
         }
     }
     for path in &options.input.unsymbolized_profile {
-        let has_contexts = shards::read(path, &binaries[0], options, &mut ledgers[0]).in_file(display_path(path))?;
-        readings[0].add_shard(path, has_contexts);
+        let shard = shards::read(path, &binaries[0], options, &mut ledgers[0]).in_file(display_path(path))?;
+        readings[0].add_shard(shard);
     }
     let finish = |((binary, ledger), mut reading): ((&Binary, Ledger), Reading)| {
         let has_contexts = reading.decide_contexts(options);

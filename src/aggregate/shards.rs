@@ -1,17 +1,21 @@
 //! Adds an unsymbolized profile, as `--skip-symbolization` writes it, to a binary's counters.
 
-use std::path::Path;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
 
 use super::Ledger;
 use super::counters::{Key, Step};
 use super::stacks::StackId;
 use crate::address::CodeAddress;
 use crate::binary::Binary;
+use crate::binary::code::Class;
 use crate::error::{Error, Result};
+use crate::format::last_byte::LastByte;
 use crate::format::unsymbolized::{Base, Item, Line, Parser};
 use crate::format::{context, unsymbolized};
 use crate::options::Options;
 use crate::profile::location::Location;
+use crate::support::add;
 use crate::support::intern::{BytesInterner, Interner};
 use crate::support::text::{for_each_line, hex};
 use crate::trace::input::open_buffered;
@@ -29,30 +33,51 @@ impl NamedFrames {
     }
 }
 
-/// Returns whether the profile has contexts, if it has any counts.
-pub(super) fn read(path: &Path, binary: &Binary, options: &Options, ledger: &mut Ledger) -> Result<Option<bool>> {
+/// What reading one file showed.
+pub struct Shard {
+    pub path: PathBuf,
+    /// Absent if it has no counts.
+    pub has_contexts: Option<bool>,
+    /// The sum of all its counts.
+    pub counts: u64,
+    /// The sum of those that the binary's code cannot have produced.
+    pub misfits: u64,
+    /// The sum of the misfits that are not even at instructions.
+    pub left_out: u64,
+    /// Whether it has no line at all. Even a run without samples writes two.
+    pub is_blank: bool,
+    pub ends_inside_line: bool,
+}
+
+pub(super) fn read(path: &Path, binary: &Binary, options: &Options, ledger: &mut Ledger) -> Result<Shard> {
     let base = Base::new(&binary.layout, &options.unsymbolized);
-    let (mut parser, mut stack) = (Parser::default(), StackId::ABSENT);
-    let (mut items, mut misfits) = (0u64, 0u64);
-    for_each_line(open_buffered(path)?, |line| {
+    let mut shard = Shard {
+        path: path.to_owned(),
+        has_contexts: None,
+        counts: 0,
+        misfits: 0,
+        left_out: 0,
+        is_blank: true,
+        ends_inside_line: false,
+    };
+    let mut parser = Parser::default();
+    let mut stack = StackId::ABSENT;
+    let mut input = BufReader::new(LastByte::new(open_buffered(path)?));
+    for_each_line(&mut input, |line| {
+        shard.is_blank = false;
         match parser.line(line)? {
             Line::Context(text) => stack = intern_context(text, binary, base, ledger)?,
             Line::Count(item, count) => {
-                let internal =
-                    |offset| base.code_address(offset).filter(|&address| binary.code.class(address).is_instruction());
-                let step = match item {
-                    Item::Range(start, last) => internal(start)
-                        .zip(internal(last))
-                        .filter(|(start, last)| start <= last)
-                        .map(|(start, source)| Step { start, source, target: CodeAddress::EXTERNAL }),
-                    Item::Branch(source, target) => internal(target).map(|target| Step {
-                        start: CodeAddress::EXTERNAL,
-                        source: internal(source).unwrap_or(CodeAddress::EXTERNAL),
-                        target,
-                    }),
-                };
-                (items, misfits) = (items + 1, misfits + u64::from(step.is_none()));
-                step.into_iter().for_each(|step| ledger.counters.add((Key::new(stack, step), count)));
+                shard.has_contexts = Some(stack != StackId::ABSENT);
+                add(&mut shard.counts, count);
+                let step = step_of(item, binary, base);
+                match step {
+                    Some(step) => ledger.counters.add((Key::new(stack, step), count)),
+                    None => add(&mut shard.left_out, count),
+                }
+                if step.is_none() || !is_possible(item, binary, base) {
+                    add(&mut shard.misfits, count);
+                }
             }
             Line::Length => {}
         }
@@ -60,15 +85,47 @@ pub(super) fn read(path: &Path, binary: &Binary, options: &Options, ledger: &mut
     })
     .and_then(|()| parser.finish())
     .map_err(|error| error.fix(unsymbolized::FIX))?;
-    // They were instructions when the profile was written, so even a few that are not show a mistake.
-    if misfits > items / 10 {
-        let binary = binary.path.display();
-        return Err(Error::new(format_args!("{misfits} of its {items} counts are not at instructions of {binary}"))
-            .fix(
-                "pass the same binary, --use-offset and --use-first-loadable-segment-as-base as when it was written",
-            ));
+    shard.ends_inside_line = input.get_ref().is_inside_line();
+
+    // They were at instructions when the profile was written, so even a small share that is not shows a mistake.
+    if shard.left_out > shard.counts / 10 {
+        let Shard { left_out, counts, .. } = shard;
+        let problem = format!("{left_out} of its {counts} counts are not at instructions of {}", binary.path.display());
+        let fix = "pass the same binary, --use-offset and --use-first-loadable-segment-as-base as when it was written";
+        return Err(Error::new(problem).fix(fix));
     }
-    Ok((items != 0).then_some(stack != StackId::ABSENT))
+    Ok(shard)
+}
+
+/// Gives nothing unless the item is at the binary's instructions.
+fn step_of(item: Item<u64>, binary: &Binary, base: Base) -> Option<Step> {
+    let instruction = |offset| base.code_address(offset).filter(|&address| binary.code.class(address).is_instruction());
+    match item {
+        Item::Range(start, last) => {
+            let start = instruction(start)?;
+            let last = instruction(last)?;
+            (start <= last).then_some(Step { start, source: last, target: CodeAddress::EXTERNAL })
+        }
+        Item::Branch(source, target) => Some(Step {
+            start: CodeAddress::EXTERNAL,
+            source: instruction(source).unwrap_or(CodeAddress::EXTERNAL),
+            target: instruction(target)?,
+        }),
+    }
+}
+
+/// Whether the code can run so. In another build, an address is often that of an instruction by chance.
+fn is_possible(item: Item<u64>, binary: &Binary, base: Base) -> bool {
+    match item {
+        Item::Range(start, last) => match (base.code_address(start), base.code_address(last)) {
+            (Some(start), Some(last)) => binary.code.runs_through(start, last),
+            _ => false,
+        },
+        Item::Branch(source, _) => {
+            let class = base.code_address(source).map_or(Class::Outside, |source| binary.code.class(source));
+            class == Class::Outside || class.transfers_control()
+        }
+    }
 }
 
 fn intern_context(text: &[u8], binary: &Binary, base: Base, ledger: &mut Ledger) -> Result<StackId> {

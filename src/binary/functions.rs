@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use super::layout::Layout;
 use super::symbols::{Home, SymbolName, SymbolTable, canonical_name, origin_name};
 use crate::address::{CodeAddress, CodeRange, ElfAddress};
+use crate::dwarf::suffixes::{Derivation, source_name};
 use crate::dwarf::{DieRef, Subprogram};
 use crate::error::Result;
 use crate::profile::names::Guid;
@@ -56,6 +57,8 @@ pub struct FunctionRange {
     pub function: FunctionId,
     /// Whether a branch to the range's start is a call of the function.
     pub is_entry: bool,
+    /// Whether the range is a whole copy of the function, such as `f.specialized.1`.
+    pub is_clone: bool,
 }
 
 #[derive(Default)]
@@ -108,10 +111,15 @@ impl Functions {
             let address = layout.code_address(symbol.address).filter(|_| symbol.home == Home::Code);
             let Some(index) = address.and_then(|address| self.index_containing(address)) else { return Ok(()) };
             let FunctionRange { function, is_entry, .. } = self.by_address[index];
-            self.by_address[index].is_entry = is_entry
-                || self.get(function).origin != Origin::Dwarf
-                || self.ranges(function).len() == 1
-                || by_name.get(&NameHash::of(canonical_name(&names.get(symbol.name)?))) == Some(&function);
+            if is_entry || self.get(function).origin != Origin::Dwarf || self.ranges(function).len() == 1 {
+                self.by_address[index].is_entry = true;
+                return Ok(());
+            }
+            let name = names.get(symbol.name)?;
+            let is_own = |name: &[u8]| by_name.get(&NameHash::of(name)) == Some(&function);
+            let (source, derivation) = source_name(&name);
+            self.by_address[index].is_entry = is_own(canonical_name(&name));
+            self.by_address[index].is_clone |= derivation == Derivation::Whole && is_own(source);
             Ok(())
         })
     }
@@ -167,7 +175,7 @@ impl Builder {
             FunctionId(functions.len() as u32 - 1)
         });
         self.table.listed.push((function, range.clone()));
-        self.by_start.entry(range.start).or_insert(FunctionRange { range, function, is_entry: false });
+        self.by_start.entry(range.start).or_insert(FunctionRange { range, function, is_entry: false, is_clone: false });
         function
     }
 

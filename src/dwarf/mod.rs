@@ -17,6 +17,7 @@ pub mod locate;
 mod origin;
 mod skim;
 mod source_map;
+pub mod suffixes;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 use coverage::Coverage;
 pub use error::UnreadableUnit;
 use files::{Files, Session};
+pub use origin::{Description, Naming};
 use rayon::prelude::*;
 pub use source_map::{Detail, Run, SourceMap};
 
@@ -55,6 +57,8 @@ pub struct DebugInfo {
     layout: Layout,
     /// The offset of each unit in `.debug_info`.
     units: Vec<usize>,
+    /// The indexes of those that an assembler wrote, sorted.
+    assembly_units: Vec<u32>,
     coverage: Coverage,
     /// In the order of the entries, those of split units last.
     subprograms: Vec<Subprogram>,
@@ -82,17 +86,23 @@ impl DebugInfo {
         skimmed.sort_unstable_by_key(|&(offset, _)| offset);
 
         let units: Vec<usize> = skimmed.iter().map(|&(offset, _)| offset).collect();
+        let assembly_units = (0..units.len() as u32).filter(|&unit| skimmed[unit as usize].1.is_assembly).collect();
         let claims = skimmed.iter_mut().map(|(_, unit)| std::mem::take(&mut unit.claim)).collect();
         let coverage = Coverage::new(&Session::new(&files), &units, claims, layout);
         let missing_dwo_files = skimmed.iter_mut().filter_map(|(_, unit)| unit.missing_dwo.take()).collect();
         skimmed.sort_by_key(|(_, unit)| unit.is_split);
         let subprograms = skimmed.into_iter().flat_map(|(_, unit)| unit.subprograms).collect();
-        Ok(Self { files, layout: layout.clone(), units, coverage, subprograms, missing_dwo_files })
+        Ok(Self { files, layout: layout.clone(), units, assembly_units, coverage, subprograms, missing_dwo_files })
     }
 
     /// Gives up the open files, after which nothing can be read. Closing one with inflated sections takes a while.
     pub fn take_files(&mut self) -> impl Send + use<> {
         std::mem::take(&mut self.files)
+    }
+
+    /// Whether an entry describes assembly code, which no compiler will look up.
+    pub fn is_assembly(&self, die: DieRef) -> bool {
+        self.assembly_units.binary_search(&die.unit).is_ok()
     }
 
     /// The units that have been left out so far.
@@ -104,8 +114,13 @@ impl DebugInfo {
         &self.subprograms
     }
 
-    /// Calls `found` with the name of each entry, from any thread.
-    pub fn read_names<T: Sync>(&self, dies: &mut [(DieRef, T)], found: impl Fn(&T, &[u8]) + Sync) -> Result<()> {
+    /// Calls `found` with the description of each entry, from any thread.
+    pub fn describe<T: Sync>(
+        &self,
+        dies: &mut [(DieRef, T)],
+        naming: Naming,
+        found: impl Fn(&T, Description) + Sync,
+    ) -> Result<()> {
         dies.sort_unstable_by_key(|&(die, _)| die);
         let by_unit: Vec<_> = dies.chunk_by(|a, b| a.0.unit == b.0.unit).collect();
         by_unit.into_par_iter().try_for_each_init(
@@ -113,7 +128,7 @@ impl DebugInfo {
             |session, dies| {
                 session.visit(self.units[dies[0].0.unit as usize], |unit| {
                     for (die, tag) in dies {
-                        found(tag, &origin::describe(unit, die.offset as usize)?.name.unwrap_or_default());
+                        found(tag, origin::describe(unit, die.offset as usize, naming)?);
                     }
                     Ok(())
                 })?;

@@ -1,22 +1,37 @@
 //! A function's name and first line, which may be stated by any entry that its own refers to.
 
-use gimli::{AttributeValue, Reader, UnitOffset};
+use std::rc::Rc;
+
+use gimli::{AttributeValue, Reader, Unit, UnitOffset};
 
 use super::error::UnitResult;
 use super::files::{OpenUnit, Place};
+use super::suffixes::{self, Derivation};
+use crate::binary::paged::Paged;
 
 /// Real chains have two or three entries. The bound ends the cycles of damaged files.
 const CHAIN_ENTRIES: usize = 32;
+
+/// Which name a function goes by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    /// The one that debug info gives.
+    AsStated,
+    /// That of the function in the source from which it was split or cloned.
+    BySource,
+}
 
 #[derive(Default)]
 pub struct Description {
     /// The linkage name if any entry on the chain has one, else the plain name.
     pub name: Option<Vec<u8>>,
     pub declared_line: u32,
+    /// How the function derives from the one that has the name.
+    pub derivation: Derivation,
 }
 
 /// Describes the function of the entry at `offset` in the open unit.
-pub fn describe(open: &OpenUnit, offset: usize) -> UnitResult<Description> {
+pub fn describe(open: &OpenUnit, offset: usize, naming: Naming) -> UnitResult<Description> {
     let (place, unit) = open.entries();
     let mut pending = vec![(place, unit.clone(), UnitOffset(offset))];
     let (mut linkage_name, mut plain_name, mut line) = (None, None, None);
@@ -52,9 +67,20 @@ pub fn describe(open: &OpenUnit, offset: usize) -> UnitResult<Description> {
             break;
         }
     }
-    let name = match linkage_name.or(plain_name) {
-        Some((place, unit, value)) => open.dwarf(place).attr_string(&unit, value)?.to_slice()?.into_owned(),
-        None => Vec::new(),
+    let text = |attribute: Option<(Place, Rc<Unit<Paged>>, AttributeValue<Paged>)>| match attribute {
+        Some((place, unit, value)) => Ok(open.dwarf(place).attr_string(&unit, value)?.to_slice()?.into_owned()),
+        None => gimli::Result::Ok(Vec::new()),
     };
-    Ok(Description { name: (!name.is_empty()).then_some(name), declared_line: line.unwrap_or(0) as u32 })
+    let mut name = text(linkage_name.or_else(|| plain_name.take()))?;
+    let mut derivation = Derivation::Whole;
+    if naming == Naming::BySource {
+        let (source, found) = suffixes::source_name(&name);
+        let suffix = &name[source.len()..];
+        // Some languages join scopes with dots, so that `List.destroy` is a function whose plain name is `destroy`.
+        if !suffix.is_empty() && suffix[1..] != text(plain_name)? {
+            name.truncate(source.len());
+            derivation = found;
+        }
+    }
+    Ok(Description { name: (!name.is_empty()).then_some(name), declared_line: line.unwrap_or(0) as u32, derivation })
 }

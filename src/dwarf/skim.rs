@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use gimli::{Abbreviation, UnitOffset, UnitRef};
+use gimli::{Abbreviation, AttributeValue, UnitOffset, UnitRef};
 
 use super::addresses::Addresses;
 use super::coverage::Claim;
 use super::error::UnitResult;
 use super::files::{OpenUnit, Place};
-use super::{DieRef, Subprogram, origin};
+use super::{DieRef, Naming, Subprogram, origin};
 use crate::address::ElfAddress;
 use crate::binary::functions::NameHash;
 use crate::binary::layout::Layout;
@@ -27,6 +27,7 @@ pub struct Skimmed {
     pub claim: Claim,
     pub subprograms: Vec<Subprogram>,
     pub is_split: bool,
+    pub is_assembly: bool,
     pub missing_dwo: Option<PathBuf>,
 }
 
@@ -39,7 +40,8 @@ pub fn unit(open: &OpenUnit, index: u32, layout: &Layout) -> UnitResult<Skimmed>
         Addresses::of_entry(unit, UnitOffset(offset))?.append_ranges(unit, &mut ranges)?;
         ranges.retain(|&range| !clamp(range).is_empty());
         let is_in_code = |range: &gimli::Range| range.begin >= layout.base.0;
-        let name = if ranges.iter().any(is_in_code) { origin::describe(open, offset)?.name } else { None };
+        let name =
+            if ranges.iter().any(is_in_code) { origin::describe(open, offset, Naming::AsStated)?.name } else { None };
         let name = name.as_deref().map(NameHash::of);
         let offset = u32::try_from(offset).map_err(|_| Error::new("the unit is larger than the limit of 4 GiB"))?;
         subprograms.extend(ranges.iter().map(|range| Subprogram {
@@ -52,7 +54,9 @@ pub fn unit(open: &OpenUnit, index: u32, layout: &Layout) -> UnitResult<Skimmed>
     let mut stated = Vec::new();
     Addresses::of_entry(skeleton, skeleton.header.root_offset())?.append_ranges(skeleton, &mut stated)?;
     let claim = Claim::new(stated.into_iter(), layout);
-    Ok(Skimmed { claim, subprograms, is_split: open.is_split(), missing_dwo: open.missing_dwo.clone() })
+    let language = unit.entry(unit.header.root_offset())?.attr_value(gimli::DW_AT_language);
+    let is_assembly = matches!(language, Some(AttributeValue::Language(gimli::DW_LANG_Mips_Assembler)));
+    Ok(Skimmed { claim, subprograms, is_split: open.is_split(), is_assembly, missing_dwo: open.missing_dwo.clone() })
 }
 
 /// The unit offsets of the subprogram entries that have addresses.

@@ -10,8 +10,10 @@ use super::error::UnitResult;
 use super::files::{OpenUnit, Session};
 use super::inlines::Scopes;
 use super::lines::{self, Row};
-use super::{DebugInfo, DieRef, discriminator, origin, skim};
+use super::suffixes::Derivation;
+use super::{DebugInfo, Description, DieRef, Naming, Subprogram, discriminator, origin, skim};
 use crate::address::{CodeAddress, CodeRange, intersection, overlaps};
+use crate::binary::functions::NameHash;
 use crate::binary::layout::Layout;
 use crate::error::Result;
 use crate::profile::inline_paths::{InlinePaths, PathId};
@@ -23,7 +25,7 @@ use crate::support::{lock, unshare};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     /// A line offset and a raw discriminator.
-    Lines,
+    Lines(Naming),
     /// The probe index of a call site. Line tables are not read, and the innermost location is zero.
     ProbeIndexes,
 }
@@ -84,9 +86,11 @@ struct Shared<'a> {
 
 /// The wanted addresses of one unit, and the functions that may hold them.
 #[derive(Default)]
-struct Task {
+struct Task<'a> {
     wanted: Vec<CodeRange>,
     functions: Vec<(CodeRange, DieRef)>,
+    /// All those of the unit.
+    subprograms: &'a [Subprogram],
 }
 
 impl DebugInfo {
@@ -102,10 +106,13 @@ impl DebugInfo {
         for (range, unit) in &self.coverage.units {
             overlaps(wanted, range.clone()).for_each(|part| tasks.entry(*unit).or_default().wanted.push(part));
         }
-        for subprogram in &self.subprograms {
-            let Some(task) = tasks.get_mut(&subprogram.die.unit) else { continue };
-            if overlaps(&task.wanted, subprogram.range.clone()).next().is_some() {
-                task.functions.push((subprogram.range.clone(), subprogram.die));
+        for subprograms in self.subprograms.chunk_by(|a, b| a.die.unit == b.die.unit) {
+            let Some(task) = tasks.get_mut(&subprograms[0].die.unit) else { continue };
+            task.subprograms = subprograms;
+            for subprogram in subprograms {
+                if overlaps(&task.wanted, subprogram.range.clone()).next().is_some() {
+                    task.functions.push((subprogram.range.clone(), subprogram.die));
+                }
             }
         }
         let mut tasks: Vec<_> = tasks.into_iter().filter(|(_, task)| !task.functions.is_empty()).collect();
@@ -142,8 +149,9 @@ impl DebugInfo {
             let subprograms = skim::unit(unit, index, &Layout::AT_ZERO)?.subprograms.into_iter();
             let functions =
                 subprograms.filter(|found| found.range.start <= address).map(|found| (found.range, found.die));
-            let task = Task { wanted: vec![address..address.next(); 1], functions: functions.collect() };
-            map_unit(unit, task, Detail::Lines, &Layout::AT_ZERO, &shared)
+            let task =
+                Task { wanted: vec![address..address.next(); 1], functions: functions.collect(), subprograms: &[] };
+            map_unit(unit, task, Detail::Lines(Naming::AsStated), &Layout::AT_ZERO, &shared)
         })?;
         Ok(unshare(shared).runs.pop())
     }
@@ -157,10 +165,11 @@ fn map_unit(
     shared: &Mutex<Shared>,
 ) -> UnitResult<()> {
     let mut rows = match detail {
-        Detail::Lines => lines::rows(&unit.skeleton, &task.wanted, layout)?,
+        Detail::Lines(_) => lines::rows(&unit.skeleton, &task.wanted, layout)?,
         Detail::ProbeIndexes => Vec::new(),
     };
-    let mut mapper = Mapper { unit, detail, shared, functions: HashMap::default() };
+    let mut mapper =
+        Mapper { unit, subprograms: task.subprograms, detail, shared, functions: HashMap::default(), by_name: None };
     let mut runs = Vec::new();
     task.functions.sort_unstable_by_key(|(range, _)| range.start);
     let mut rest = &task.functions[..];
@@ -237,10 +246,21 @@ impl Frame {
 /// Turns scopes into interned inline stacks.
 struct Mapper<'a, 'b> {
     unit: &'a OpenUnit<'a>,
+    subprograms: &'a [Subprogram],
     detail: Detail,
     shared: &'a Mutex<Shared<'b>>,
-    /// By unit offset: a function's name and first line.
-    functions: HashMap<usize, Option<(NameId, u32)>>,
+    /// By unit offset. A function without a name is absent.
+    functions: HashMap<usize, Option<Function>>,
+    /// The entries of `subprograms`, once one is looked for.
+    by_name: Option<HashMap<NameHash, DieRef>>,
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    name: NameId,
+    first_line: u32,
+    /// Whether it is only a part of the function that has the name.
+    is_part: bool,
 }
 
 impl Mapper<'_, '_> {
@@ -251,7 +271,7 @@ impl Mapper<'_, '_> {
         let scope = &scopes.scopes[index as usize];
         let caller = match scope.parent.map(|parent| self.resolve(scopes, resolved, parent)).transpose()? {
             None => None,
-            Some(Frame::Open(path, line)) if self.detail == Detail::Lines => {
+            Some(Frame::Open(path, line)) if self.detail != Detail::ProbeIndexes => {
                 Some((path, Location::from_line(scope.call_line, line, scope.call_discriminator)))
             }
             Some(Frame::Open(path, _)) => {
@@ -260,7 +280,11 @@ impl Mapper<'_, '_> {
             Some(ended) => return Ok(ended),
         };
         let frame = match (self.function(scope.function)?, caller) {
-            (Some((name, line)), _) => Frame::Open(lock(self.shared).paths.push(caller, name), line),
+            (Some(Function { name, first_line, is_part }), _) => {
+                let paths = &mut lock(self.shared).paths;
+                let path = if is_part { paths.push_detached(name) } else { paths.push(caller, name) };
+                Frame::Open(path, first_line)
+            }
             (None, Some((path, call))) => Frame::Fixed(path, call),
             (None, None) => Frame::Nameless,
         };
@@ -268,14 +292,39 @@ impl Mapper<'_, '_> {
         Ok(frame)
     }
 
-    fn function(&mut self, offset: usize) -> UnitResult<Option<(NameId, u32)>> {
+    fn function(&mut self, offset: usize) -> UnitResult<Option<Function>> {
         if let Some(&known) = self.functions.get(&offset) {
             return Ok(known);
         }
-        let description = origin::describe(self.unit, offset)?;
-        let line = if self.detail == Detail::Lines { description.declared_line } else { 0 };
-        let function = description.name.map(|name| (lock(self.shared).names.intern(&name), line));
+        let description = match self.detail {
+            Detail::Lines(naming) => self.describe_with_first_line(offset, naming)?,
+            Detail::ProbeIndexes => {
+                Description { declared_line: 0, ..origin::describe(self.unit, offset, Naming::AsStated)? }
+            }
+        };
+        let function = description.name.map(|name| Function {
+            name: lock(self.shared).names.intern(&name),
+            first_line: description.declared_line,
+            is_part: description.derivation != Derivation::Whole,
+        });
         self.functions.insert(offset, function);
         Ok(function)
+    }
+
+    /// An outlined region takes the first line of the function that it came from, which is in the same unit. If that
+    /// function is gone, the region's lines cannot be placed in it, and the region keeps its own name.
+    fn describe_with_first_line(&mut self, offset: usize, naming: Naming) -> UnitResult<Description> {
+        let mut description = origin::describe(self.unit, offset, naming)?;
+        if description.derivation != Derivation::OutlinedRegion || description.declared_line != 0 {
+            return Ok(description);
+        }
+        let by_name = self.by_name.get_or_insert_with(|| {
+            self.subprograms.iter().filter_map(|subprogram| Some((subprogram.function?, subprogram.die))).collect()
+        });
+        let Some(whole) = description.name.as_deref().and_then(|name| by_name.get(&NameHash::of(name))) else {
+            return origin::describe(self.unit, offset, Naming::AsStated);
+        };
+        description.declared_line = origin::describe(self.unit, whole.offset as usize, naming)?.declared_line;
+        Ok(description)
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::files::Session;
 use super::line_program::for_each_row;
 use super::locate::Locator;
-use super::{Detail, Run};
+use super::{Detail, Naming, Run};
 use crate::address::{CodeAddress, CodeRange, coalesce};
 use crate::binary::Binary;
 use crate::cli::arguments::parse_job;
@@ -68,7 +68,8 @@ fn inline_stacks_agree_with_addr2line() {
         for seed in 0..20 {
             let wanted = random_ranges(&binary, &mut fastrand::Rng::with_seed(seed));
             let (mut names, mut paths) = (Names::default(), InlinePaths::default());
-            let map = binary.debug_info.source_map(&wanted, Detail::Lines, &mut names, &mut paths).unwrap();
+            let map =
+                binary.debug_info.source_map(&wanted, Detail::Lines(Naming::AsStated), &mut names, &mut paths).unwrap();
             for address in wanted.iter().flat_map(|range| range.start.0..range.end.0).map(CodeAddress) {
                 let ours = map.at(address).map_or_else(Vec::new, |run| our_stack(run, &names, &paths));
                 let theirs = their_stack(&locator, address);

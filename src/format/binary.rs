@@ -47,10 +47,12 @@ pub fn write_extensible(
         | flag(traits.has_fs_discriminators, SUMMARY_FS_DISCRIMINATORS)
         | flag(traits.is_preinlined, SUMMARY_PREINLINED)
         | flag(has_vtables, SUMMARY_VTABLES);
-    let has_unique_suffixes =
-        writer.encoder.names.iter().any(|&name| profile.names().get(name).contains_str(".__uniq."));
-    let name_flags =
-        if uses_md5 { NAMES_MD5 | NAMES_FIXED_LENGTH_MD5 } else { flag(has_unique_suffixes, NAMES_UNIQUE_SUFFIXES) };
+    // Without this flag, the compiler strips `.__uniq.N` from a function's name before it looks for its profile.
+    let has_unique_suffixes = profile.names().hide_unique_suffixes
+        || writer.encoder.names.iter().any(|&name| profile.names().get(name).contains_str(".__uniq."));
+    let omits_unique_flag = uses_md5 && options.generate.compat.hashes_lose_unique_flag;
+    let name_flags = flag(uses_md5, NAMES_MD5 | NAMES_FIXED_LENGTH_MD5)
+        | flag(has_unique_suffixes && !omits_unique_flag, NAMES_UNIQUE_SUFFIXES);
     let metadata_flags = flag(traits.is_probe_based, METADATA_CHECKSUMS)
         | flag(has_contexts || traits.is_preinlined, METADATA_ATTRIBUTES);
     let mut offsets = Vec::new();

@@ -6,16 +6,19 @@ use std::io::Read;
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 
 use super::sections::*;
+use super::{Doubt, Stored};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::limits;
 use crate::profile::location::Location;
 use crate::profile::names::{Guid, NameId, Names};
 use crate::profile::samples::{Counted, Samples};
+use crate::profile::summary::Summary;
 use crate::profile::tree::{NodeId, Tree};
 use crate::profile::{Profile, Shape, Traits};
+use crate::support::sum;
 
-pub fn read(file: &[u8]) -> Result<Profile> {
+pub fn read(file: &[u8]) -> Result<Stored> {
     let mut input = Input::new(&file[MAGIC_LEN..]);
     let version = input.number()?;
     if version != VERSION {
@@ -23,15 +26,15 @@ pub fn read(file: &[u8]) -> Result<Profile> {
             .fix("convert it with `llvm-profdata merge --sample --text`"));
     }
     let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(Names::default()));
-    let mut reader = Reader { profile, names: Vec::new(), contexts: Vec::new(), has_vtables: false };
+    let mut reader = Reader { profile, names: Vec::new(), contexts: Vec::new(), has_vtables: false, stated_sum: None };
     if format_of(file) == Some(Format::Binary) {
         let mut read_all = || {
-            input.skip_summary()?;
+            reader.stated_sum = Some(input.summary_sum()?);
             reader.name_table(&mut input, 0)?;
             reader.profiles(&mut input)
         };
         read_all().map_err(|error| error.at(format_args!("byte {}", file.len() - input.0.len())))?;
-        return Ok(reader.profile);
+        return Ok(reader.finish());
     }
     for _ in 0..input.word()? {
         let (kind, flags, offset, size) = (input.word()?, input.word()?, input.word()?, input.word()?);
@@ -39,7 +42,7 @@ pub fn read(file: &[u8]) -> Result<Profile> {
         let outcome = stored.and_then(|stored| reader.section(kind, flags, &mut Input::new(&inflate(stored, flags)?)));
         outcome.map_err(|error| error.at(format_args!("the section at byte {offset}")))?;
     }
-    Ok(reader.profile)
+    Ok(reader.finish())
 }
 
 fn malformed() -> Error {
@@ -59,7 +62,11 @@ fn inflate(stored: &[u8], flags: u64) -> Result<Cow<'_, [u8]>> {
         )));
     }
     let mut bytes = Vec::new();
-    flate2::bufread::ZlibDecoder::new(input.0.slice()).take(len).read_to_end(&mut bytes)?;
+    // Asking for a byte more makes the decoder go on to the stream's checksum.
+    flate2::bufread::ZlibDecoder::new(input.0.slice())
+        .take(len + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|_| malformed())?;
     if bytes.len() as u64 == len { Ok(bytes.into()) } else { Err(malformed()) }
 }
 
@@ -88,9 +95,18 @@ impl<'a> Input<'a> {
         table.get(self.number()? as usize).copied().ok_or_else(malformed)
     }
 
-    fn skip_summary(&mut self) -> Result<()> {
-        (0..5).try_for_each(|_| self.number().map(drop))?;
-        (0..self.number()?.saturating_mul(3)).try_for_each(|_| self.number().map(drop))
+    /// Reads a summary, and returns what it gives as the sum of all counts.
+    fn summary_sum(&mut self) -> Result<u64> {
+        let sum = self.number()?;
+        // The largest count and head count, and the numbers of counts and functions.
+        for _ in 0..4 {
+            self.number()?;
+        }
+        let cutoffs = self.number()?;
+        for _ in 0..cutoffs.saturating_mul(3) {
+            self.number()?;
+        }
+        Ok(sum)
     }
 }
 
@@ -99,15 +115,36 @@ struct Reader {
     names: Vec<NameId>,
     contexts: Vec<NodeId>,
     has_vtables: bool,
+    stated_sum: Option<u64>,
 }
 
 impl Reader {
+    fn finish(self) -> Stored {
+        let doubt = self.stated_sum.and_then(|stated| self.check_sum(stated));
+        Stored { profile: self.profile, doubt }
+    }
+
+    /// A file does not say which of LLVM's three ways to add up its counts was used, so any of them will do.
+    fn check_sum(&self, stated: u64) -> Option<Doubt> {
+        let profile = &self.profile;
+        let found = Summary::of(profile, false).sum;
+        let with_merged_contexts = || Summary::of(profile, true).sum;
+        // Inlinees are left out if they were also added to their base profiles.
+        let without_inlinees = || {
+            let top_level = profile.top_level().into_iter().filter_map(|node| profile.samples(node));
+            sum(top_level.flat_map(|samples| samples.body()).map(|(_, count)| count))
+        };
+        let is_right = stated == found || stated == with_merged_contexts() || stated == without_inlinees();
+        (!is_right).then_some(Doubt::WrongSum { stated, found })
+    }
+
     fn section(&mut self, kind: u64, flags: u64, input: &mut Input) -> Result<()> {
         match kind {
             SUMMARY => {
                 self.profile.shape = if flags & SUMMARY_FULL_CONTEXTS != 0 { Shape::Contexts } else { Shape::Nested };
                 self.profile.traits.is_preinlined = flags & SUMMARY_PREINLINED != 0;
                 self.has_vtables = flags & SUMMARY_VTABLES != 0;
+                self.stated_sum = Some(input.summary_sum()?);
             }
             NAME_TABLE => self.name_table(input, flags)?,
             CONTEXT_TABLE if !input.0.is_empty() => self.context_table(input)?,
@@ -127,6 +164,7 @@ impl Reader {
     fn name_table(&mut self, input: &mut Input, flags: u64) -> Result<()> {
         let names = &mut self.profile.tree.names;
         names.are_hashes = flags & NAMES_MD5 != 0;
+        names.hide_unique_suffixes = names.are_hashes && flags & NAMES_UNIQUE_SUFFIXES != 0;
         self.names.clear();
         for _ in 0..input.number()? {
             self.names.push(match (names.are_hashes, flags & NAMES_FIXED_LENGTH_MD5 != 0) {

@@ -5,6 +5,7 @@ mod binary_reader;
 mod binary_records;
 pub mod context;
 pub mod destination;
+pub mod last_byte;
 mod listing;
 pub mod output;
 mod sections;
@@ -48,8 +49,27 @@ pub fn write(profile: &Profile, symbol_list: &[u8], options: &Options, out: &mut
     Ok(())
 }
 
+/// A profile as a file had it.
+pub struct Stored {
+    pub profile: Profile,
+    pub doubt: Option<Doubt>,
+}
+
+/// A sign that a file is not whole, although all of it could be read.
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    EndsInsideLine,
+    /// Probe-based text ends each function with a checksum.
+    LacksLastChecksum,
+    /// The counts do not add up to what the file's summary says.
+    WrongSum {
+        stated: u64,
+        found: u64,
+    },
+}
+
 /// Reads a profile in any of the three formats.
-pub fn read(path: &Path) -> Result<Profile> {
+pub fn read(path: &Path) -> Result<Stored> {
     let read = || {
         let mut input = open_buffered(path)?;
         let mut head = Vec::new();

@@ -1,10 +1,11 @@
 //! Reads the text format.
 
-use std::io::BufRead;
+use std::io::{BufReader, Read};
 
 use bstr::ByteSlice;
 
-use super::context;
+use super::last_byte::LastByte;
+use super::{Doubt, Stored, context};
 use crate::error::{Error, Result};
 use crate::profile::location::Location;
 use crate::profile::names::{NameId, Names};
@@ -13,18 +14,28 @@ use crate::profile::tree::{NodeId, Tree, attribute};
 use crate::profile::{Profile, Shape, Traits};
 use crate::support::text::{decimal, for_each_line};
 
-pub fn read(input: impl BufRead) -> Result<Profile> {
+pub fn read(input: impl Read) -> Result<Stored> {
     let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(Names::default()));
-    let mut reader = Reader { profile, open: Vec::new() };
-    for_each_line(input, |line| reader.line(line))?;
+    let mut reader = Reader { profile, open: Vec::new(), awaits_checksum: false };
+    let mut input = BufReader::new(LastByte::new(input));
+    for_each_line(&mut input, |line| reader.line(line))?;
     reader.close_to(0);
-    Ok(reader.profile)
+    let doubt = if input.get_ref().is_inside_line() {
+        Some(Doubt::EndsInsideLine)
+    } else if reader.profile.traits.is_probe_based && reader.awaits_checksum {
+        Some(Doubt::LacksLastChecksum)
+    } else {
+        None
+    };
+    Ok(Stored { profile: reader.profile, doubt })
 }
 
 struct Reader {
     profile: Profile,
     /// The current top-level profile and the inlinees within it.
     open: Vec<(NodeId, Samples)>,
+    /// Whether the current top-level profile has had no checksum so far.
+    awaits_checksum: bool,
 }
 
 fn expected(what: &str) -> Error {
@@ -46,6 +57,7 @@ impl Reader {
         let is_first = self.open.is_empty();
         self.close_to(depth);
         if depth == 0 {
+            self.awaits_checksum = true;
             return self.heading(text, is_first);
         }
         let (node, samples) = self.open.last_mut().ok_or_else(|| expected("NAME:TOTAL:HEAD"))?;
@@ -53,6 +65,9 @@ impl Reader {
         let number = |text: &[u8]| decimal(text.trim_ascii()).ok_or_else(|| expected("a number"));
         if let Some(checksum) = text.strip_prefix(b"!CFGChecksum:") {
             (samples.checksum, traits.is_probe_based) = (number(checksum)?, true);
+            if depth == 1 {
+                self.awaits_checksum = false;
+            }
         } else if let Some(attributes) = text.strip_prefix(b"!Attributes:") {
             tree.set_attributes(*node, number(attributes)? as u8);
             traits.is_preinlined |= tree.attributes(*node) & attribute::SHOULD_BE_INLINED != 0;

@@ -154,10 +154,17 @@ pub struct LineContexts<'a> {
     named_frames: Vec<Frame>,
     lists: FrameLists,
     /// A call without debug info has no frames.
-    calls: HashMap<CodeAddress, Option<FrameList>>,
+    calls: HashMap<CodeAddress, Option<InlineFrames>>,
     callers: Vec<u32>,
     /// The node of all items under the current stack, whatever their own inline stacks.
     fixed_node: Option<NodeId>,
+}
+
+#[derive(Clone, Copy)]
+pub struct InlineFrames {
+    list: FrameList,
+    /// Whether a context starts with these frames, whatever is on the stack.
+    is_detached: bool,
 }
 
 impl<'a> LineContexts<'a> {
@@ -169,11 +176,12 @@ impl<'a> LineContexts<'a> {
 
 impl Placement<Option<PathId>> for LineContexts<'_> {
     /// The frames around a function, and the function.
-    type Prepared = Option<(FrameList, NameId)>;
+    type Prepared = Option<(InlineFrames, NameId)>;
 
     fn prepare(&mut self, leaf: Option<PathId>, contexts: &mut Contexts) -> Self::Prepared {
         let (paths, path) = (&self.lines.symbols.paths, leaf?);
-        Some((self.lists.add(self.lines.base_frames(paths.callers(path)), contexts), paths.name(path)))
+        let list = self.lists.add(self.lines.base_frames(paths.callers(path)), contexts);
+        Some((InlineFrames { list, is_detached: paths.is_detached(path) }, paths.name(path)))
     }
 
     fn enter(&mut self, root: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
@@ -188,12 +196,16 @@ impl Placement<Option<PathId>> for LineContexts<'_> {
         }
         let Symbols { source_map, paths, .. } = self.lines.symbols;
         for call in stack.iter().copied().map(CodeAddress) {
-            let list = *self.calls.entry(call).or_insert_with(|| {
+            let frames = *self.calls.entry(call).or_insert_with(|| {
                 let run = source_map.at(call)?;
                 let frames = [(paths.name(run.path), run.location)].into_iter().chain(paths.callers(run.path));
-                Some(self.lists.add(self.lines.base_frames(frames), contexts))
+                let list = self.lists.add(self.lines.base_frames(frames), contexts);
+                Some(InlineFrames { list, is_detached: paths.is_detached(run.path) })
             });
-            if let Some(list) = list {
+            if let Some(InlineFrames { list, is_detached }) = frames {
+                if is_detached {
+                    self.callers.clear();
+                }
                 self.callers.extend_from_slice(self.lists.get(list));
             } else {
                 // llvm-profgen gives up the whole context, and with it the samples. What lies inside is still good.
@@ -207,7 +219,10 @@ impl Placement<Option<PathId>> for LineContexts<'_> {
     #[inline]
     fn node(&mut self, leaf: &Self::Prepared, contexts: &mut Contexts) -> NodeId {
         match (self.fixed_node, *leaf) {
-            (None, Some((inliners, function))) => contexts.node(self.lists.get(inliners), function),
+            (None, Some((inliners, function))) if inliners.is_detached => {
+                contexts.shortened_node(self.lists.get(inliners.list), function)
+            }
+            (None, Some((inliners, function))) => contexts.node(self.lists.get(inliners.list), function),
             (fixed_node, _) => fixed_node.unwrap_or(Tree::ROOT),
         }
     }

@@ -15,6 +15,12 @@ pub struct Compat {
     pub keeps_repeated_branches: bool,
     /// A call stack is used as it is, although it was taken later than the branch entries.
     pub ignores_skid: bool,
+    /// In a line-based profile, `f.resume`, `f.cold.1` and the like do not count for `f`.
+    pub keeps_parts_and_clones_apart: bool,
+    /// An MD5 profile does not say that its names had `.__uniq.` suffixes.
+    pub hashes_lose_unique_flag: bool,
+    /// The functions of a stored MD5 profile are pre-inlined in the order of their hashes, not of their names.
+    pub preinlines_in_hash_order: bool,
 }
 
 impl Compat {
@@ -25,6 +31,9 @@ impl Compat {
         calls_from_discarded_code: false,
         keeps_repeated_branches: false,
         ignores_skid: false,
+        keeps_parts_and_clones_apart: false,
+        hashes_lose_unique_flag: false,
+        preinlines_in_hash_order: false,
     };
 
     const LLVM_22: Self = Self {
@@ -33,6 +42,9 @@ impl Compat {
         calls_from_discarded_code: true,
         keeps_repeated_branches: true,
         ignores_skid: true,
+        keeps_parts_and_clones_apart: true,
+        hashes_lose_unique_flag: true,
+        preinlines_in_hash_order: true,
     };
 
     const LLVM_23: Self = Self::LLVM_22;

@@ -12,6 +12,9 @@ pub struct PathId(pub u32);
 /// The `parent` of a function that was not inlined.
 const OUTERMOST: PathId = PathId(u32::MAX);
 
+/// The `parent` of a part of a function: see [`InlinePaths::push_detached`].
+const DETACHED: PathId = PathId(u32::MAX - 1);
+
 #[derive(Clone, Copy)]
 struct Step {
     parent: PathId,
@@ -31,6 +34,20 @@ impl InlinePaths {
         PathId(self.0.len() as u32 - 1)
     }
 
+    /// Adds a part of the function `name`, such as the one that resumes a coroutine. Whatever calls or inlines the
+    /// part does not call the function, so no context leads to it.
+    pub fn push_detached(&mut self, name: NameId) -> PathId {
+        self.push(Some((DETACHED, Location::default())), name)
+    }
+
+    /// Whether the outermost function of the path is such a part.
+    pub fn is_detached(&self, mut path: PathId) -> bool {
+        while let Some((parent, _)) = self.caller(path) {
+            path = parent;
+        }
+        self.0[path.0 as usize].parent == DETACHED
+    }
+
     pub fn rename_from(&mut self, first: PathId, rename: impl Fn(NameId) -> NameId) {
         self.0[first.0 as usize..].iter_mut().for_each(|step| step.name = rename(step.name));
     }
@@ -48,11 +65,14 @@ impl InlinePaths {
     #[inline]
     pub fn caller(&self, path: PathId) -> Option<(PathId, Location)> {
         let Step { parent, call, .. } = self.0[path.0 as usize];
-        (parent != OUTERMOST).then_some((parent, call))
+        (parent < DETACHED).then_some((parent, call))
     }
 
     /// Whether the innermost functions of two paths were inlined through the same frames.
     pub fn have_same_callers(&self, a: PathId, b: PathId) -> bool {
+        if self.0[a.0 as usize].parent == DETACHED || self.0[b.0 as usize].parent == DETACHED {
+            return a == b;
+        }
         self.caller(a) == self.caller(b) || self.callers(a).eq(self.callers(b))
     }
 

@@ -1,10 +1,12 @@
 //! Function names, each stored once.
 
+use foldhash::HashMap;
 use md5::{Digest, Md5};
 use rayon::prelude::*;
 
 use super::location::Location;
 use crate::support::intern::BytesInterner;
+use crate::support::text::decimal;
 
 /// Ids are handed out as workers meet the names, so their order must never decide anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,6 +35,8 @@ pub struct Names {
     guids: Vec<Guid>,
     /// Whether the names are lost, as in a profile written with `--use-md5`. Each is then its GUID in decimal.
     pub are_hashes: bool,
+    /// Whether the file that the hashes came from says that some were made from names with `.__uniq.` in them.
+    pub hide_unique_suffixes: bool,
 }
 
 impl Names {
@@ -74,6 +78,18 @@ impl Names {
             names.sort_unstable_by_key(|&name| self.guid(name));
         } else {
             names.par_sort_unstable_by_key(|&name| self.get(name));
+        }
+        names
+    }
+
+    /// The same, but a hash stands where the name that it was made from does, if that name is known too.
+    pub fn sorted_as_spelled(&self) -> Vec<NameId> {
+        let mut names = self.sorted();
+        if self.are_hashes {
+            let is_spelled = |&name: &NameId| decimal(self.get(name)) != Some(self.guid(name).0);
+            let spelled: HashMap<Guid, NameId> =
+                names.iter().copied().filter(is_spelled).map(|name| (self.guid(name), name)).collect();
+            names.sort_by_cached_key(|name| self.get(*spelled.get(&self.guid(*name)).unwrap_or(name)));
         }
         names
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use crate::profile::Profile;
-use crate::profile::names::{NameId, Names, Ranks};
+use crate::profile::names::{NameId, Ranks};
 use crate::profile::samples::{Counted, Samples};
 use crate::profile::tree::NodeId;
 use crate::support::add;
@@ -27,10 +27,10 @@ struct Graph {
     calls: Vec<Vec<(u32, u64)>>,
 }
 
-/// Calls that weigh no more than `cold` do not count, unless that is 0.
-pub fn top_down(names: &Names, calls: Weights, cold: u64, sort_cycles: bool) -> Vec<NameId> {
-    let names = names.sorted();
-    let ranks = Ranks::of(&names, names.len());
+/// `names` is all of them, in the order that decides ties. Calls that weigh no more than `cold` do not count, unless
+/// that is 0.
+pub fn top_down(names: &[NameId], calls: Weights, cold: u64, sort_cycles: bool) -> Vec<NameId> {
+    let ranks = Ranks::of(names, names.len());
     let mut graph = Graph { calls: vec![Vec::new(); names.len()] };
     for ((caller, callee), weight) in calls.into_iter().filter(|&(_, weight)| cold == 0 || weight > cold) {
         graph.calls[ranks.get(caller) as usize].push((ranks.get(callee), weight));

@@ -68,8 +68,11 @@ fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, options: &Option
         rayon::join(|| ContextsByFunction::new(profile), || is_preinlining.then(|| call_order::call_weights(profile)));
     let thresholds = Thresholds::new(&Summary::of_functions(profile, &contexts), options);
     if let Some(calls) = calls {
-        let order =
-            call_order::top_down(profile.names(), calls, thresholds.cold, options.preinline.sort_profiled_scc_member);
+        let names = profile.names();
+        let names =
+            if options.generate.compat.preinlines_in_hash_order { names.sorted() } else { names.sorted_as_spelled() };
+        let order = call_order::top_down(&names, calls, thresholds.cold, options.preinline.sort_profiled_scc_member);
+        drop(names);
         preinline::run(profile, order, contexts, sizes, thresholds, &options.preinline);
     } else {
         drop(contexts);

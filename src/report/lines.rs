@@ -11,6 +11,7 @@ use crate::account::percent;
 use crate::binary::Binary;
 use crate::binary::symbols::canonical_name;
 use crate::dwarf::locate::Locator;
+use crate::dwarf::suffixes::source_name;
 use crate::error::Result;
 use crate::support::{add, sum};
 use crate::symbolize::spans::{Span, sweep};
@@ -50,7 +51,7 @@ impl HotLines {
     }
 
     pub fn of_function(&self, symbol: &[u8]) -> Vec<Line> {
-        let Some(counts) = self.by_function.get(canonical_name(symbol)) else { return Vec::new() };
+        let Some(counts) = self.by_function.get(key(symbol)) else { return Vec::new() };
         let all = sum(counts.values().copied()) as f32;
         let mut lines: Vec<_> =
             counts.iter().filter_map(|(place, &count)| Some((Reverse(count), place.as_ref()?))).collect();
@@ -81,13 +82,18 @@ impl HotLines {
             let Some(frame) = locator.frames(address)?.next().transpose()? else { continue };
             let Some(function) = frame.function else { continue };
             let place = frame.location.and_then(|location| Some((location.file?.to_owned(), location.line?)));
-            let symbol = canonical_name(function.raw_name()?.as_bytes()).to_vec();
+            let symbol = key(function.raw_name()?.as_bytes()).to_vec();
             add(this.by_function.entry(symbol).or_default().entry(place).or_default(), count);
             add(&mut found, count);
         }
         this.note = format!("Source lines cover {} of the executed instructions.", percent(found, all));
         Ok(this)
     }
+}
+
+/// The parts and clones of a function share its lines.
+fn key(symbol: &[u8]) -> &[u8] {
+    source_name(canonical_name(symbol)).0
 }
 
 fn tail(path: &str) -> String {

@@ -1,13 +1,13 @@
 //! The *symbolize* stage: names, inline stacks, probes and sizes for the code that was sampled, and for no other.
 
+mod function_names;
 pub mod probes;
 pub mod sizes;
 pub mod spans;
 pub mod survey;
 
-use std::sync::Mutex;
-
 use foldhash::{HashMap, HashSet};
+use function_names::NamedFunction;
 use probes::{Probes, Selection};
 use sizes::Sizes;
 use spans::Span;
@@ -16,9 +16,9 @@ use survey::Survey;
 use crate::address::{CodeAddress, CodeRange, coalesce};
 use crate::aggregate::Counts;
 use crate::binary::Binary;
-use crate::binary::functions::{FunctionId, NameHash, NameSource, Origin};
-use crate::binary::symbols::{canonical_name, origin_name};
-use crate::dwarf::{Detail, Run, SourceMap};
+use crate::binary::functions::{FunctionId, NameHash, Origin};
+use crate::binary::symbols::canonical_name;
+use crate::dwarf::{Detail, Naming, Run, SourceMap};
 use crate::error::{InFile, Result};
 use crate::generate::recursion::ContextLimits;
 use crate::options::Options;
@@ -26,7 +26,6 @@ use crate::profile::inline_paths::{InlinePaths, PathId};
 use crate::profile::names::{Guid, NameId, Names};
 use crate::profile::tree::Tree;
 use crate::profile::{Profile, Shape};
-use crate::support::lock;
 
 /// What generating a profile needs to know about the sampled addresses.
 #[derive(Default)]
@@ -43,6 +42,8 @@ pub struct Symbols {
     pub callees: HashMap<CodeAddress, NameId>,
     /// With `--llvm-compat`, where a flat line-based profile puts the calls that come from outside the binary.
     pub external_caller: Option<Run>,
+    /// For a line-based profile: the sampled functions whose lines the compiler cannot match, sorted.
+    pub without_first_line: Vec<FunctionId>,
 }
 
 pub struct Symbolized {
@@ -54,7 +55,7 @@ pub struct Symbolized {
 
 pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<Symbolized> {
     let survey = Survey::of(counts, binary, ContextLimits::new(&options.generate));
-    let mut symbolizer = Symbolizer::new(binary, Names::default());
+    let mut symbolizer = Symbolizer::new(binary, Names::default(), options);
     let is_line_based = binary.probes.is_none();
     let is_counting_only = options.output.skip_symbolization;
     let needs_sizes = counts.has_contexts && !is_counting_only && options.preinline.needs_sizes();
@@ -94,72 +95,64 @@ pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<
     symbolizer.run(profiled, wanted, needs_sizes).in_file(&binary.path)
 }
 
-/// The sizes of the functions that an existing profile names, if the pre-inliner will ask for them.
+/// The sizes of the functions that an existing profile names, if the pre-inliner will ask for them. If the profile has
+/// only hashes, it also learns the names that the binary has for them.
 pub fn sizes_for(binary: Binary, profile: &mut Profile, options: &Options) -> Result<Option<Sizes>> {
-    if profile.shape != Shape::Contexts || !options.preinline.needs_sizes() {
+    let tree = &mut profile.tree;
+    let needs_sizes = options.preinline.needs_sizes();
+    let needs_names = tree.names.are_hashes && options.preinline.csspgo_preinliner;
+    if profile.shape != Shape::Contexts || !(needs_sizes || needs_names) {
         return Ok(None);
     }
-    let (tree, mut named) = (&mut profile.tree, HashSet::default());
+    let mut named = HashSet::default();
     tree.for_each_under(Tree::ROOT, &mut |node| _ = named.insert(tree.name(node)));
-    let hashes: HashSet<NameHash> = named.into_iter().map(|name| NameHash::of(tree.names.get(name))).collect();
-    let profiled =
-        binary.functions.ids().filter(|&function| hashes.contains(&binary.functions.get(function).hash)).collect();
-    let symbolizer = Symbolizer::new(&binary, std::mem::take(&mut tree.names));
+    let profiled = if tree.names.are_hashes {
+        function_names::with_guids(&binary, &named.into_iter().map(|name| tree.names.guid(name)).collect())?
+    } else {
+        let hashes: HashSet<NameHash> = named.into_iter().map(|name| NameHash::of(tree.names.get(name))).collect();
+        binary.functions.ids().filter(|&function| hashes.contains(&binary.functions.get(function).hash)).collect()
+    };
+    let symbolizer = Symbolizer::new(&binary, std::mem::take(&mut tree.names), options);
     let symbolized = symbolizer.run(profiled, Vec::new(), true).in_file(&binary.path)?;
     tree.names = symbolized.names;
-    Ok(symbolized.sizes)
+    Ok(symbolized.sizes.filter(|_| needs_sizes))
 }
 
 /// If it is asked for: the names of all functions that own an address, sampled or not, in order and each ending in NUL.
 pub fn symbol_list(binary: &Binary, options: &Options) -> Result<Vec<u8>> {
     let mut names = Names::default();
     if options.output.populate_profile_symbol_list {
-        read_names(binary, binary.functions.by_address().iter().map(|range| range.function).collect(), &mut names)?;
+        let functions = binary.functions.by_address().iter().map(|range| range.function).collect();
+        function_names::read(binary, functions, Naming::AsStated, &mut names)?;
     }
     Ok(names.sorted().into_iter().flat_map(|name| names.get(name).iter().copied().chain([0])).collect())
 }
 
-/// Each distinct function with its name, by id.
-fn read_names(binary: &Binary, mut functions: Vec<FunctionId>, names: &mut Names) -> Result<Vec<(FunctionId, NameId)>> {
-    functions.sort_unstable();
-    functions.dedup();
-    let (symbol_names, mut dies, mut named) = (binary.symbols.names(), Vec::new(), Vec::new());
-    for function in functions {
-        match binary.functions.get(function).name {
-            NameSource::Dwarf(die) => dies.push((die, function)),
-            NameSource::Symbol(name) => named.push((function, names.intern(origin_name(&symbol_names.get(name)?)))),
-        }
-    }
-    let shared = Mutex::new((names, &mut named));
-    binary.debug_info.read_names(&mut dies, |&function, name| {
-        let (names, named) = &mut *lock(&shared);
-        named.push((function, names.intern(name)));
-    })?;
-    named.sort_unstable();
-    Ok(named)
-}
-
 struct Symbolizer<'a> {
     binary: &'a Binary,
+    naming: Naming,
     names: Names,
     symbols: Symbols,
     /// The functions that the counts touch, by id.
-    profiled: Vec<(FunctionId, NameId)>,
+    profiled: Vec<NamedFunction>,
 }
 
 impl<'a> Symbolizer<'a> {
-    fn new(binary: &'a Binary, names: Names) -> Self {
-        Self { binary, names, symbols: Symbols::default(), profiled: Vec::new() }
+    fn new(binary: &'a Binary, names: Names, options: &Options) -> Self {
+        // Probes have the names of the source already.
+        let keeps_names = options.generate.compat.keeps_parts_and_clones_apart || binary.probes.is_some();
+        let naming = if keeps_names { Naming::AsStated } else { Naming::BySource };
+        Self { binary, naming, names, symbols: Symbols::default(), profiled: Vec::new() }
     }
 
     fn run(mut self, profiled: Vec<FunctionId>, mut wanted: Vec<CodeRange>, needs_sizes: bool) -> Result<Symbolized> {
         let binary = self.binary;
-        self.profiled = read_names(binary, profiled, &mut self.names)?;
+        self.profiled = function_names::read(binary, profiled, self.naming, &mut self.names)?;
         if needs_sizes {
             wanted.extend(self.profiled_ranges());
         }
         coalesce(&mut wanted);
-        let detail = if binary.probes.is_some() { Detail::ProbeIndexes } else { Detail::Lines };
+        let detail = if binary.probes.is_some() { Detail::ProbeIndexes } else { Detail::Lines(self.naming) };
         let source_map = binary.debug_info.source_map(&wanted, detail, &mut self.names, &mut self.symbols.paths)?;
         let mut bytes = if needs_sizes { self.bytes_by_path(&source_map) } else { Vec::new() };
 
@@ -173,6 +166,8 @@ impl<'a> Symbolizer<'a> {
             self.symbols.probes = Some(probes);
         } else {
             self.symbols.source_map = source_map;
+            let without_first_line = self.profiled.iter().filter(|function| function.lacks_first_line);
+            self.symbols.without_first_line = without_first_line.map(|function| function.id).collect();
         }
         self.name_callees();
         let sizes = needs_sizes.then(|| Sizes::new(bytes, &self.symbols.paths, &self.names));
@@ -180,14 +175,14 @@ impl<'a> Symbolizer<'a> {
     }
 
     fn profiled_ranges(&self) -> impl Iterator<Item = CodeRange> {
-        self.profiled.iter().flat_map(|&(function, _)| self.binary.functions.ranges(function))
+        self.profiled.iter().flat_map(|function| self.binary.functions.ranges(function.id))
     }
 
     fn select_probes(&self) -> Result<Selection> {
         let Binary { symbols, functions, layout, .. } = self.binary;
         let mut selection = Selection::default();
-        for &(function, name) in &self.profiled {
-            selection.functions.extend(functions.aliases(function).chain([self.names.guid(name)]));
+        for &NamedFunction { id, name, .. } in &self.profiled {
+            selection.functions.extend(functions.aliases(id).chain([self.names.guid(name)]));
         }
         selection.indexed = self.looked_up_by_address();
         let mut at_start: HashMap<_, Vec<_>> =
@@ -210,9 +205,10 @@ impl<'a> Symbolizer<'a> {
     fn looked_up_by_address(&self) -> Vec<CodeRange> {
         let (functions, Symbols { survey, spans, .. }) = (&self.binary.functions, &self.symbols);
         let calls = survey.branch_sources().chain(survey.calls.iter().copied());
-        let mismatched = self.profiled.iter().filter(|&&(id, _)| functions.get(id).origin == Origin::Mismatched);
+        let mismatched =
+            self.profiled.iter().filter(|function| functions.get(function.id).origin == Origin::Mismatched);
         let mut ranges: Vec<_> = calls.map(|address| address..address.next()).collect();
-        ranges.extend(mismatched.flat_map(|&(function, _)| functions.ranges(function)));
+        ranges.extend(mismatched.flat_map(|function| functions.ranges(function.id)));
         ranges.extend(survey.range_extents().filter(|_| spans.is_empty()));
         coalesce(&mut ranges);
         ranges
@@ -231,7 +227,7 @@ impl<'a> Symbolizer<'a> {
     /// An inlinee that has probes and no instructions was optimized away, so it costs nothing.
     fn add_vanished_inlinees(&self, probes: &Probes, bytes: &mut Vec<(PathId, u32)>) {
         let paths = &self.symbols.paths;
-        let mut unseen: HashSet<NameId> = self.profiled.iter().map(|&(_, name)| name).collect();
+        let mut unseen: HashSet<NameId> = self.profiled.iter().map(|function| function.name).collect();
         let mut end = probes.records().end;
         // Only the last record of each function counts, with its inlinees.
         for start in probes.records().rev().filter(|&record| paths.caller(probes.path(record)).is_none()) {
@@ -248,8 +244,12 @@ impl<'a> Symbolizer<'a> {
 
     fn name_callees(&mut self) {
         let functions = &self.binary.functions;
-        for &(function, own_name) in &self.profiled {
-            let is_entry = |range: &CodeRange| functions.starting_at(range.start).is_some_and(|found| found.is_entry);
+        let counts_clones = self.naming == Naming::BySource;
+        let is_entry = |range: &CodeRange| {
+            functions.starting_at(range.start).is_some_and(|found| found.is_entry || counts_clones && found.is_clone)
+        };
+        // A branch to a part of a function is no call of that function.
+        for &NamedFunction { id: function, name: own_name, .. } in self.profiled.iter().filter(|found| !found.is_part) {
             let mut name = own_name;
             // Where DWARF and the symbols disagree, the probes have the name that the compiler will look for.
             if let Some(probes) =

@@ -11,6 +11,7 @@ use incidents::{Incidents, Log};
 
 use super::{Corrected, Dropped, FileShare, Printable, ProfileAccount, SampleAccount, thousands};
 use crate::aggregate::matching::Match;
+use crate::aggregate::shards::Shard;
 use crate::aggregate::statistics::Statistics;
 use crate::binary::Binary;
 use crate::options::Options;
@@ -38,6 +39,7 @@ pub struct Reading {
     /// Samples that can be used, by event.
     events: BTreeMap<Vec<u8>, u64>,
     other_files: BTreeMap<Vec<u8>, u64>,
+    shards: Vec<Shard>,
     shards_with_contexts: u64,
     has_contexts: bool,
     incidents: Incidents,
@@ -97,10 +99,10 @@ impl Reading {
         self.statistics.merge(statistics);
     }
 
-    /// `has_contexts` is absent if the shard has no counts.
-    pub fn add_shard(&mut self, path: &Path, has_contexts: Option<bool>) {
-        self.shards_with_contexts += u64::from(has_contexts == Some(true));
-        self.incidents.flat_inputs.note((has_contexts == Some(false)).then(|| path.display().to_string()));
+    pub fn add_shard(&mut self, shard: Shard) {
+        self.shards_with_contexts += u64::from(shard.has_contexts == Some(true));
+        self.incidents.flat_inputs.note((shard.has_contexts == Some(false)).then(|| shard.path.display().to_string()));
+        self.shards.push(shard);
     }
 
     /// A profile is context-sensitive if every input that counts has call stacks, and most samples do.
@@ -124,6 +126,7 @@ impl Reading {
             self.incidents.unwinding_left = Log::default();
         }
         account.warnings = self.incidents.into_warnings(is_mixed).chain(shares).collect();
+        account.warnings.extend(super::stored::shard_warnings(&self.shards));
         account
     }
 

@@ -15,7 +15,8 @@ impl Reading {
     pub fn check(&self, binary: &Binary, options: &Options) -> Result<()> {
         let account = self.account(binary);
         let has_shards = self.shards_with_contexts + self.incidents.flat_inputs.count != 0;
-        if account.samples.used != 0 || has_shards || options.output.allow_empty {
+        let asks_for_zeros = self.traces.is_empty() && options.generate.fill_zero_for_all_funcs;
+        if account.samples.used != 0 || has_shards || asks_for_zeros || options.output.allow_empty {
             return Ok(());
         }
         let error = self.fault_of_inputs(options).unwrap_or_else(|| self.mismatch(&account, options));
