@@ -132,7 +132,8 @@ impl Run<'_, '_> {
     fn write_from_profile(&mut self, binary: Binary) -> Result<()> {
         let options = self.options;
         let path = options.input.llvm_sample_profile.clone().unwrap_or_default();
-        let format::Stored { mut profile, doubt } = self.stages.run("read", || format::read(&path))?;
+        let format::Stored { mut profile, doubt } =
+            self.stages.run("read", || format::read(&path, options.generate.compat.new_names()))?;
         self.account.note_stored_profile(&path, doubt);
         profile.traits.has_fs_discriminators = binary.has_fs_discriminators;
         self.account.context_sensitive = profile.shape == Shape::Contexts;

@@ -175,7 +175,7 @@ impl ProfileAccount {
     }
 
     fn empty_profile(&self, options: &Options) -> Error {
-        let causes = ["unreadable-debug-info", "missing-dwo", "no-debug-info"];
+        let causes = ["damaged-profile", "misfit-shard", "unreadable-debug-info", "missing-dwo", "no-debug-info"];
         let cause = self.warnings.iter().find(|warning| causes.contains(&warning.kind));
         let (cause, fix) = match cause {
             Some(warning) => (warning.message.as_str(), warning.fix.as_str()),

@@ -62,11 +62,15 @@ pub(super) fn read(path: &Path, binary: &Binary, options: &Options, ledger: &mut
     };
     let mut parser = Parser::default();
     let mut stack = StackId::ABSENT;
+    let mut is_context_possible = true;
     let mut input = BufReader::new(LastByte::new(open_buffered(path)?));
     for_each_line(&mut input, |line| {
         shard.is_blank = false;
         match parser.line(line)? {
-            Line::Context(text) => stack = intern_context(text, binary, base, ledger)?,
+            Line::Context(text) => {
+                stack = intern_context(text, binary, base, ledger)?;
+                is_context_possible = binary.probes.is_none() || are_calls(text, binary, base)?;
+            }
             Line::Count(item, count) => {
                 shard.has_contexts = Some(stack != StackId::ABSENT);
                 add(&mut shard.counts, count);
@@ -75,7 +79,7 @@ pub(super) fn read(path: &Path, binary: &Binary, options: &Options, ledger: &mut
                     Some(step) => ledger.counters.add((Key::new(stack, step), count)),
                     None => add(&mut shard.left_out, count),
                 }
-                if step.is_none() || !is_possible(item, binary, base) {
+                if step.is_none() || !is_context_possible || !is_possible(item, binary, base) {
                     add(&mut shard.misfits, count);
                 }
             }
@@ -126,6 +130,12 @@ fn is_possible(item: Item<u64>, binary: &Binary, base: Base) -> bool {
             class == Class::Outside || class.transfers_control()
         }
     }
+}
+
+/// Whether each address of a probe-based context that is in the code is that of a call.
+fn are_calls(context: &[u8], binary: &Binary, base: Base) -> Result<bool> {
+    let mut addresses = context::split(context)?.into_iter().filter_map(|frame| base.code_address(hex(frame)?));
+    Ok(addresses.all(|address| matches!(binary.code.class(address), Class::Call | Class::Outside)))
 }
 
 fn intern_context(text: &[u8], binary: &Binary, base: Base, ledger: &mut Ledger) -> Result<StackId> {

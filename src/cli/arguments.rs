@@ -22,7 +22,7 @@ Examples:
 llvm-profgen's flags work too, with one dash or two; --help lists them all.";
 
 /// Switches that LLVM does not have, and that so need not take a value.
-const OWN_SWITCHES: [&str; 4] = ["allow_empty", "ignore_build_id", "quiet", "time"];
+const OWN_SWITCHES: [&str; 3] = ["allow_empty", "ignore_build_id", "quiet"];
 
 const LISTING_FLAGS: [&str; 5] = [
     "show-disassembly-only",
@@ -173,7 +173,7 @@ fn with_two_dashes(word: OsString) -> OsString {
 /// What a build script passes for a feature that it does not use.
 fn is_switched_off(word: &OsString) -> bool {
     match word.to_str().and_then(|word| word.strip_prefix("--")?.split_once('=')) {
-        Some(("debug-binary" | "dwp" | "data-access-perftrace", "")) => true,
+        Some(("debug-binary" | "dwp" | "data-access-perftrace" | "etm" | "target-triple", "")) => true,
         Some((name, value)) => LISTING_FLAGS.contains(&name) && ["0", "false"].contains(&&*value.to_lowercase()),
         None => false,
     }
@@ -199,6 +199,10 @@ fn refusal(words: &[OsString]) -> Option<String> {
             ("format", "gcc") => (
                 "--format=gcc is not supported, and llvm-profgen cannot write it either".to_owned(),
                 "use AutoFDO's create_gcov for GCC, or --format=extbinary for clang",
+            ),
+            (name @ ("etm" | "etm-trace-id"), _) => (
+                format!("--{name} is not supported: ETM traces are of Arm processors, and profgen reads x86-64"),
+                "use llvm-profgen 23 for them",
             ),
             (name, _) if LISTING_FLAGS.contains(&name) => (
                 format!("--{name} is not supported: profgen prints no disassembly"),

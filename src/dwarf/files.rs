@@ -350,7 +350,7 @@ impl OpenUnit<'_> {
 }
 
 /// As `Dwarf::unit`, but with LLVM's ways to give an address too.
-fn read_unit(dwarf: &Dwarf<Paged>, header: UnitHeader<Paged>) -> gimli::Result<Unit<Paged>> {
+pub fn read_unit(dwarf: &Dwarf<Paged>, header: UnitHeader<Paged>) -> gimli::Result<Unit<Paged>> {
     let mut table = dwarf.abbreviations(&header)?;
     if addresses::has_llvm_form(&table) {
         table = Arc::new(addresses::with_standard_forms(&dwarf.debug_abbrev, header.debug_abbrev_offset())?);

@@ -26,6 +26,8 @@ pub struct Description {
     /// The linkage name if any entry on the chain has one, else the plain name.
     pub name: Option<Vec<u8>>,
     pub declared_line: u32,
+    /// Whether the compiler made the function up, in which case it may well have no line.
+    pub is_artificial: bool,
     /// How the function derives from the one that has the name.
     pub derivation: Derivation,
 }
@@ -35,6 +37,7 @@ pub fn describe(open: &OpenUnit, offset: usize, naming: Naming) -> UnitResult<De
     let (place, unit) = open.entries();
     let mut pending = vec![(place, unit.clone(), UnitOffset(offset))];
     let (mut linkage_name, mut plain_name, mut line) = (None, None, None);
+    let mut is_artificial = false;
     for _ in 0..CHAIN_ENTRIES {
         let Some((place, unit, offset)) = pending.pop() else { break };
         let mut entries = unit.entries_raw(Some(offset))?;
@@ -47,6 +50,9 @@ pub fn describe(open: &OpenUnit, offset: usize, naming: Naming) -> UnitResult<De
                     plain_name = Some((place, unit.clone(), entries.read_attribute(spec)?.value()));
                 }
                 gimli::DW_AT_decl_line if line.is_none() => line = entries.read_attribute(spec)?.udata_value(),
+                gimli::DW_AT_artificial => {
+                    is_artificial |= matches!(entries.read_attribute(spec)?.value(), AttributeValue::Flag(true));
+                }
                 gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
                     let (place, offset) = match entries.read_attribute(spec)?.value() {
                         AttributeValue::UnitRef(offset) => {
@@ -82,5 +88,10 @@ pub fn describe(open: &OpenUnit, offset: usize, naming: Naming) -> UnitResult<De
             derivation = found;
         }
     }
-    Ok(Description { name: (!name.is_empty()).then_some(name), declared_line: line.unwrap_or(0) as u32, derivation })
+    Ok(Description {
+        name: (!name.is_empty()).then_some(name),
+        declared_line: line.unwrap_or(0) as u32,
+        is_artificial,
+        derivation,
+    })
 }

@@ -36,10 +36,11 @@ fn without_last_suffix(name: &[u8]) -> Option<(&[u8], Derivation)> {
     if COROUTINE_PARTS.contains(&last) {
         return Some((rest, Derivation::CoroutinePart));
     }
-    decimal(last)?;
-    match rest.rsplit_once_str(".")? {
-        (rest, b"cold") => Some((rest, Derivation::OutlinedRegion)),
-        (rest, b"llvm" | b"memprof" | b"specialized") => Some((rest, Derivation::Whole)),
+    let (rest, before_last) = rest.rsplit_once_str(".")?;
+    let is_number = |word| decimal(word).is_some();
+    match (before_last, last) {
+        (b"cold", number) | (number, b"extracted") if is_number(number) => Some((rest, Derivation::OutlinedRegion)),
+        (b"llvm" | b"memprof" | b"specialized", number) if is_number(number) => Some((rest, Derivation::Whole)),
         _ => None,
     }
 }
@@ -54,6 +55,7 @@ mod tests {
             ("f.resume", "f", Derivation::CoroutinePart),
             ("f.__uniq.7.llvm.12.destroy", "f.__uniq.7", Derivation::CoroutinePart),
             ("f.resume.cold.1", "f", Derivation::OutlinedRegion),
+            ("f.1.extracted", "f", Derivation::OutlinedRegion),
             ("f.specialized.2.memprof.1", "f", Derivation::Whole),
             // The front end makes these, so the compiler does look them up.
             ("f.__uniq.7", "f.__uniq.7", Derivation::Whole),

@@ -19,7 +19,7 @@ const BATCH: usize = 128;
 
 pub fn write_plain(listing: &Listing, out: &mut impl Write) -> io::Result<()> {
     let mut writer = Writer::new(listing, out, false);
-    writer.numbers([magic(Format::Binary), VERSION])?;
+    writer.numbers([magic(Format::Binary), OLDEST_VERSION])?;
     writer.summary(true)?;
     writer.name_table(false)?;
     writer.each_profile(Encoder::profile).map(drop)
@@ -38,7 +38,7 @@ pub fn write_extensible(
     let flag = |is_set: bool, bits: u64| if is_set { bits } else { 0 };
 
     let mut writer = Writer::new(listing, out, has_vtables);
-    writer.numbers([magic(Format::Extbinary), VERSION])?;
+    writer.numbers([magic(Format::Extbinary), options.output.sample_profile_format_version])?;
     writer.bytes(&(TABLE_ORDER.len() as u64).to_le_bytes())?;
     let table_position = writer.position;
     writer.bytes(&[0; 32 * TABLE_ORDER.len()])?;
@@ -48,8 +48,9 @@ pub fn write_extensible(
         | flag(traits.is_preinlined, SUMMARY_PREINLINED)
         | flag(has_vtables, SUMMARY_VTABLES);
     // Without this flag, the compiler strips `.__uniq.N` from a function's name before it looks for its profile.
-    let has_unique_suffixes = profile.names().hide_unique_suffixes
-        || writer.encoder.names.iter().any(|&name| profile.names().get(name).contains_str(".__uniq."));
+    let names = profile.names();
+    let has_unique_suffixes = names.hide_unique_suffixes
+        || writer.encoder.names.iter().any(|&name| names.get(names.spelled(name)).contains_str(".__uniq."));
     let omits_unique_flag = uses_md5 && options.generate.compat.hashes_lose_unique_flag;
     let name_flags = flag(uses_md5, NAMES_MD5 | NAMES_FIXED_LENGTH_MD5)
         | flag(has_unique_suffixes && !omits_unique_flag, NAMES_UNIQUE_SUFFIXES);

@@ -18,14 +18,15 @@ use crate::profile::tree::{NodeId, Tree};
 use crate::profile::{Profile, Shape, Traits};
 use crate::support::sum;
 
-pub fn read(file: &[u8]) -> Result<Stored> {
+pub fn read(file: &[u8], names: Names) -> Result<Stored> {
     let mut input = Input::new(&file[MAGIC_LEN..]);
     let version = input.number()?;
-    if version != VERSION {
-        return Err(Error::new(format_args!("the profile has version {version}, and profgen reads version {VERSION}"))
+    if !(OLDEST_VERSION..=NEWEST_VERSION).contains(&version) {
+        let known = format!("{OLDEST_VERSION} to {NEWEST_VERSION}");
+        return Err(Error::new(format_args!("the profile has version {version}, and profgen reads versions {known}"))
             .fix("convert it with `llvm-profdata merge --sample --text`"));
     }
-    let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(Names::default()));
+    let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(names));
     let mut reader = Reader { profile, names: Vec::new(), contexts: Vec::new(), has_vtables: false, stated_sum: None };
     if format_of(file) == Some(Format::Binary) {
         let mut read_all = || {

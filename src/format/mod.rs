@@ -16,9 +16,12 @@ pub mod unsymbolized;
 use std::io::{Read, Seek, Write};
 use std::path::Path;
 
+pub use sections::{NEWEST_VERSION, OLDEST_VERSION};
+
 use crate::error::{Error, InFile, Result};
 use crate::limits;
 use crate::options::Options;
+use crate::profile::names::Names;
 use crate::profile::{Profile, Shape};
 use crate::trace::input::{display_path, open_buffered};
 
@@ -68,17 +71,17 @@ pub enum Doubt {
     },
 }
 
-/// Reads a profile in any of the three formats.
-pub fn read(path: &Path) -> Result<Stored> {
+/// Reads a profile in any of the three formats. `names` is empty.
+pub fn read(path: &Path, names: Names) -> Result<Stored> {
     let read = || {
         let mut input = open_buffered(path)?;
         let mut head = Vec::new();
         input.by_ref().take(sections::MAGIC_LEN as u64).read_to_end(&mut head)?;
         if sections::format_of(&head).is_some() {
             input.read_to_end(&mut head)?;
-            binary_reader::read(&head)
+            binary_reader::read(&head, names)
         } else {
-            text_reader::read(head.chain(input))
+            text_reader::read(head.chain(input), names)
         }
     };
     read()

@@ -5,7 +5,11 @@ use crate::format::Format;
 /// "SPROF42", followed by a byte for the format.
 const MAGIC: u64 = 0x5350_524f_4634_3200;
 pub const MAGIC_LEN: usize = 9;
-pub const VERSION: u64 = 103;
+
+/// The only version that LLVM 22 reads.
+pub const OLDEST_VERSION: u64 = 103;
+/// As LLVM 23 writes it, this differs in nothing but the number.
+pub const NEWEST_VERSION: u64 = 104;
 
 pub fn magic(format: Format) -> u64 {
     MAGIC | if format == Format::Binary { 0xff } else { 4 }

@@ -14,8 +14,8 @@ use crate::profile::tree::{NodeId, Tree, attribute};
 use crate::profile::{Profile, Shape, Traits};
 use crate::support::text::{decimal, for_each_line};
 
-pub fn read(input: impl Read) -> Result<Stored> {
-    let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(Names::default()));
+pub fn read(input: impl Read, names: Names) -> Result<Stored> {
+    let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(names));
     let mut reader = Reader { profile, open: Vec::new(), awaits_checksum: false };
     let mut input = BufReader::new(LastByte::new(input));
     for_each_line(&mut input, |line| reader.line(line))?;

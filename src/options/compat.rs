@@ -2,6 +2,9 @@
 //!
 //! The flag is resolved here, once. Each behaviour is read in one place, and has a row in `docs/compatibility.md`.
 
+use crate::profile::callee_order::CalleeOrder;
+use crate::profile::names::Names;
+
 /// Each field is something that a release of llvm-profgen does, and that profgen by default does not.
 #[derive(Clone, Copy)]
 pub struct Compat {
@@ -19,8 +22,8 @@ pub struct Compat {
     pub keeps_parts_and_clones_apart: bool,
     /// An MD5 profile does not say that its names had `.__uniq.` suffixes.
     pub hashes_lose_unique_flag: bool,
-    /// The functions of a stored MD5 profile are pre-inlined in the order of their hashes, not of their names.
-    pub preinlines_in_hash_order: bool,
+    /// Neither order is more right than the other, so the default is that of 22.
+    callee_order: CalleeOrder,
 }
 
 impl Compat {
@@ -33,7 +36,7 @@ impl Compat {
         ignores_skid: false,
         keeps_parts_and_clones_apart: false,
         hashes_lose_unique_flag: false,
-        preinlines_in_hash_order: false,
+        callee_order: CalleeOrder::Guid,
     };
 
     const LLVM_22: Self = Self {
@@ -44,10 +47,10 @@ impl Compat {
         ignores_skid: true,
         keeps_parts_and_clones_apart: true,
         hashes_lose_unique_flag: true,
-        preinlines_in_hash_order: true,
+        callee_order: CalleeOrder::Guid,
     };
 
-    const LLVM_23: Self = Self::LLVM_22;
+    const LLVM_23: Self = Self { callee_order: CalleeOrder::StdHash, ..Self::LLVM_22 };
 
     /// Resolves the flag's value.
     pub fn parse(release: &str) -> Result<Self, &'static str> {
@@ -57,5 +60,10 @@ impl Compat {
             "23" => Ok(Self::LLVM_23),
             _ => Err("expected 22, 23 or off"),
         }
+    }
+
+    /// An empty table for the names of a profile, which decides the order of its callees.
+    pub fn new_names(self) -> Names {
+        Names::new(self.callee_order)
     }
 }

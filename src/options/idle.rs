@@ -15,6 +15,7 @@ impl Options {
                 (is_symbolized, "a symbolized profile")
             }
             "use-md5"
+            | "sample-profile-format-version"
             | "populate-profile-symbol-list"
             | "extbinary-write-vtable-type-prof"
             | "profile-summary-contextless" => {

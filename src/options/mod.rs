@@ -13,7 +13,7 @@ pub use compat::Compat;
 pub use outputs::Outputs;
 pub use tuning::{GenerateOptions, PreinlineOptions, RefineOptions};
 
-use crate::format::Format;
+use crate::format::{Format, NEWEST_VERSION, OLDEST_VERSION};
 use crate::limits;
 
 #[derive(Args, Clone)]
@@ -107,6 +107,11 @@ pub struct OutputOptions {
     #[arg(long, hide_short_help = true)]
     pub use_md5: bool,
 
+    /// The format's version: 103, or 104, which needs LLVM 23 (extbinary)
+    #[arg(long, value_name = "N", default_value_t = OLDEST_VERSION, hide_short_help = true)]
+    #[arg(value_parser = value_parser!(u64).range(OLDEST_VERSION..=NEWEST_VERSION))]
+    pub sample_profile_format_version: u64,
+
     /// List all the binary's functions, so that the compiler takes unsampled ones for cold (extbinary)
     #[arg(long, hide_short_help = true)]
     pub populate_profile_symbol_list: bool,
@@ -191,6 +196,10 @@ pub struct BinaryOptions {
     #[arg(long, hide_short_help = true)]
     pub kernel: bool,
 
+    /// The binary's target, which must be x86-64; it is read from the binary anyway
+    #[arg(long, value_name = "TRIPLE", value_parser = x86_64_triple, hide_short_help = true)]
+    pub target_triple: Option<String>,
+
     /// Key the profile by lines even if the binary has pseudo probes
     #[arg(long, hide_short_help = true)]
     pub use_dwarf_correlation: bool,
@@ -198,6 +207,13 @@ pub struct BinaryOptions {
     /// With probes, add the functions that only the symbol table has
     #[arg(long, default_value_t = true, hide_short_help = true)]
     pub load_function_from_symbol: bool,
+}
+
+fn x86_64_triple(triple: &str) -> Result<String, &'static str> {
+    match triple.split('-').next() {
+        Some("x86_64" | "x86_64h" | "amd64") => Ok(triple.to_owned()),
+        _ => Err("profgen decodes only x86-64 code"),
+    }
 }
 
 #[derive(Args, Clone)]
@@ -224,7 +240,7 @@ pub struct RunOptions {
     pub quiet: bool,
 
     /// Print each stage's time and memory
-    #[arg(long)]
+    #[arg(long, alias = "time-profgen")]
     pub time: bool,
 
     /// List the items behind each warning

@@ -1,5 +1,6 @@
 //! A sample profile in memory: one tree, whichever mode made it and whichever format it will be written in.
 
+pub mod callee_order;
 pub mod inline_paths;
 pub mod location;
 pub mod names;

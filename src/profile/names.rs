@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use md5::{Digest, Md5};
 use rayon::prelude::*;
 
+use super::callee_order::{CalleeOrder, OrderKey, std_hash};
 use super::location::Location;
 use crate::support::intern::BytesInterner;
 use crate::support::text::decimal;
@@ -21,18 +22,17 @@ impl Guid {
         let digest: [u8; 16] = Md5::digest(name).into();
         Self(u128::from_le_bytes(digest) as u64)
     }
-
-    /// The key by which llvm-profgen orders the callees of a context. It decides ties in the pre-inliner.
-    pub fn order_at(self, call: Location) -> u64 {
-        let location = u64::from(call.discriminator) << 32 | u64::from(call.line);
-        self.0.wrapping_add(location.wrapping_mul(33))
-    }
 }
 
 #[derive(Default)]
 pub struct Names {
     text: BytesInterner,
     guids: Vec<Guid>,
+    callee_order: CalleeOrder,
+    /// By name, if that order needs them.
+    std_hashes: Vec<u64>,
+    /// For a hash, the name that it was made from, if that is known.
+    spellings: HashMap<NameId, NameId>,
     /// Whether the names are lost, as in a profile written with `--use-md5`. Each is then its GUID in decimal.
     pub are_hashes: bool,
     /// Whether the file that the hashes came from says that some were made from names with `.__uniq.` in them.
@@ -40,6 +40,10 @@ pub struct Names {
 }
 
 impl Names {
+    pub fn new(callee_order: CalleeOrder) -> Self {
+        Self { callee_order, ..Self::default() }
+    }
+
     pub fn intern(&mut self, name: &[u8]) -> NameId {
         self.intern_with(name, || Guid::of(name))
     }
@@ -53,6 +57,9 @@ impl Names {
         let id = self.text.intern(name);
         if id as usize == self.guids.len() {
             self.guids.push(guid());
+            if self.callee_order == CalleeOrder::StdHash {
+                self.std_hashes.push(std_hash(name));
+            }
         }
         NameId(id)
     }
@@ -65,6 +72,16 @@ impl Names {
     #[inline]
     pub fn guid(&self, name: NameId) -> Guid {
         self.guids[name.0 as usize]
+    }
+
+    /// Where a call of `name` at `call` stands among the calls of one function.
+    #[inline]
+    pub fn order_at(&self, name: NameId, call: Location) -> OrderKey {
+        let hash = match self.callee_order {
+            CalleeOrder::Guid => self.guid(name).0,
+            CalleeOrder::StdHash => self.std_hashes[self.spelled(name).0 as usize],
+        };
+        OrderKey::new(hash, call)
     }
 
     pub fn len(&self) -> usize {
@@ -82,16 +99,26 @@ impl Names {
         names
     }
 
-    /// The same, but a hash stands where the name that it was made from does, if that name is known too.
+    /// The same, but a hash stands where the name that it was made from does.
     pub fn sorted_as_spelled(&self) -> Vec<NameId> {
         let mut names = self.sorted();
         if self.are_hashes {
-            let is_spelled = |&name: &NameId| decimal(self.get(name)) != Some(self.guid(name).0);
-            let spelled: HashMap<Guid, NameId> =
-                names.iter().copied().filter(is_spelled).map(|name| (self.guid(name), name)).collect();
-            names.sort_by_cached_key(|name| self.get(*spelled.get(&self.guid(*name)).unwrap_or(name)));
+            names.sort_by_cached_key(|&name| self.get(self.spelled(name)));
         }
         names
+    }
+
+    /// The name itself or, for a hash, the name that [`Self::find_spellings`] found for it.
+    pub fn spelled(&self, name: NameId) -> NameId {
+        self.spellings.get(&name).copied().unwrap_or(name)
+    }
+
+    /// Pairs each hash with the name that it was made from, if that name has been added since.
+    pub fn find_spellings(&mut self) {
+        let is_hash = |&name: &NameId| decimal(self.get(name)) == Some(self.guid(name).0);
+        let (hashes, names): (Vec<_>, Vec<_>) = (0..self.len() as u32).map(NameId).partition(is_hash);
+        let by_guid: HashMap<Guid, NameId> = names.into_iter().map(|name| (self.guid(name), name)).collect();
+        self.spellings = hashes.into_iter().filter_map(|hash| Some((hash, *by_guid.get(&self.guid(hash))?))).collect();
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use foldhash::HashMap;
 
+use super::callee_order::OrderKey;
 use super::inline_paths::Frame;
 use super::location::Location;
 use super::names::{NameId, Names};
@@ -56,7 +57,7 @@ const IS_DISCARDED: u8 = 64;
 pub struct Tree {
     pub names: Names,
     sites: Interner<Frame>,
-    site_orders: Vec<u64>,
+    site_orders: Vec<OrderKey>,
     nodes: Vec<Node>,
     marks: Vec<AtomicU8>,
     wide_children: HashMap<(NodeId, SiteId), NodeId>,
@@ -88,9 +89,15 @@ impl Tree {
     pub fn site(&mut self, name: NameId, call: Location) -> SiteId {
         let id = self.sites.intern((name, call));
         if id as usize == self.site_orders.len() {
-            self.site_orders.push(self.names.guid(name).order_at(call));
+            self.site_orders.push(self.names.order_at(name, call));
         }
         SiteId(id)
+    }
+
+    /// Orders the callees of a profile of hashes as if it had their names, as far as `names` now has those.
+    pub fn order_as_spelled(&mut self) {
+        self.names.find_spellings();
+        self.site_orders = self.sites.values().iter().map(|&(name, call)| self.names.order_at(name, call)).collect();
     }
 
     #[inline]

@@ -68,9 +68,7 @@ fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, options: &Option
         rayon::join(|| ContextsByFunction::new(profile), || is_preinlining.then(|| call_order::call_weights(profile)));
     let thresholds = Thresholds::new(&Summary::of_functions(profile, &contexts), options);
     if let Some(calls) = calls {
-        let names = profile.names();
-        let names =
-            if options.generate.compat.preinlines_in_hash_order { names.sorted() } else { names.sorted_as_spelled() };
+        let names = profile.names().sorted_as_spelled();
         let order = call_order::top_down(&names, calls, thresholds.cold, options.preinline.sort_profiled_scc_member);
         drop(names);
         preinline::run(profile, order, contexts, sizes, thresholds, &options.preinline);
@@ -89,7 +87,8 @@ fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, options: &Option
 }
 
 fn ambiguous_names(names: &Names) -> HashSet<NameId> {
-    let is_ambiguous = |&name: &NameId| AMBIGUOUS_PREFIXES.iter().any(|prefix| names.get(name).starts_with(prefix));
+    let is_ambiguous =
+        |&name: &NameId| AMBIGUOUS_PREFIXES.iter().any(|prefix| names.get(names.spelled(name)).starts_with(prefix));
     (0..names.len() as u32).map(NameId).filter(is_ambiguous).collect()
 }
 

@@ -39,7 +39,7 @@ pub fn read(
             NameSource::Dwarf(die) => !binary.debug_info.is_assembly(die),
             NameSource::Symbol(_) => false,
         };
-        let lacks_first_line = is_compiled && !is_part && description.declared_line == 0;
+        let lacks_first_line = is_compiled && !is_part && !description.is_artificial && description.declared_line == 0;
         let name = lock(&names).intern(&description.name.unwrap_or_default());
         lock(&named).push(NamedFunction { id, name, is_part, lacks_first_line });
     })?;

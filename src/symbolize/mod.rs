@@ -55,7 +55,7 @@ pub struct Symbolized {
 
 pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<Symbolized> {
     let survey = Survey::of(counts, binary, ContextLimits::new(&options.generate));
-    let mut symbolizer = Symbolizer::new(binary, Names::default(), options);
+    let mut symbolizer = Symbolizer::new(binary, options.generate.compat.new_names(), options);
     let is_line_based = binary.probes.is_none();
     let is_counting_only = options.output.skip_symbolization;
     let needs_sizes = counts.has_contexts && !is_counting_only && options.preinline.needs_sizes();
@@ -100,7 +100,7 @@ pub fn symbolize(binary: &Binary, counts: &Counts, options: &Options) -> Result<
 pub fn sizes_for(binary: Binary, profile: &mut Profile, options: &Options) -> Result<Option<Sizes>> {
     let tree = &mut profile.tree;
     let needs_sizes = options.preinline.needs_sizes();
-    let needs_names = tree.names.are_hashes && options.preinline.csspgo_preinliner;
+    let needs_names = tree.names.are_hashes;
     if profile.shape != Shape::Contexts || !(needs_sizes || needs_names) {
         return Ok(None);
     }
@@ -115,6 +115,9 @@ pub fn sizes_for(binary: Binary, profile: &mut Profile, options: &Options) -> Re
     let symbolizer = Symbolizer::new(&binary, std::mem::take(&mut tree.names), options);
     let symbolized = symbolizer.run(profiled, Vec::new(), true).in_file(&binary.path)?;
     tree.names = symbolized.names;
+    if tree.names.are_hashes {
+        tree.order_as_spelled();
+    }
     Ok(symbolized.sizes.filter(|_| needs_sizes))
 }
 

@@ -4,15 +4,17 @@ use std::cmp::Ordering;
 
 use rayon::prelude::*;
 
+use crate::profile::callee_order::OrderKey;
 use crate::profile::inline_paths::{Frame, InlinePaths, PathId};
-use crate::profile::names::{Guid, NameId, Names};
+use crate::profile::location::Location;
+use crate::profile::names::{NameId, Names};
 
 /// Inline paths read from the inside out, and sorted as in a dictionary. So the paths that share their innermost
 /// frames are adjacent, the shortest first, and the list serves as a prefix tree.
 pub struct Sizes {
     sorted: Vec<Placed>,
     /// Each function with the end of its copies in `sorted`.
-    functions: Vec<(Guid, u32)>,
+    functions: Vec<(OrderKey, u32)>,
     callers: Callers,
 }
 
@@ -26,30 +28,31 @@ struct Callers(Vec<Caller>);
 #[repr(Rust, packed(4))]
 struct Caller {
     parent: PathId,
-    key: u64,
+    key: OrderKey,
 }
 
 impl Sizes {
     /// Copies with the same frames add up.
     pub fn new(mut copies: Vec<Placed>, paths: &InlinePaths, names: &Names) -> Self {
         let caller = |path| {
-            paths
-                .caller(path)
-                .map_or((path, 0), |(parent, call)| (parent, names.guid(paths.name(parent)).order_at(call)))
+            paths.caller(path).map_or((path, OrderKey::default()), |(parent, call)| {
+                (parent, names.order_at(paths.name(parent), call))
+            })
         };
         let callers = (0..paths.len() as u32).into_par_iter().map(PathId).map(caller);
         let callers = Callers(callers.map(|(parent, key)| Caller { parent, key }).collect());
 
         let function = |&(path, _): &Placed| paths.name(path);
         copies.par_sort_unstable_by_key(function);
-        let sort = |copies: &[Placed]| (names.guid(function(&copies[0])), callers.sort(copies));
+        let sort =
+            |copies: &[Placed]| (names.order_at(function(&copies[0]), Location::default()), callers.sort(copies));
         let mut by_function: Vec<_> = copies.par_chunk_by(|a, b| function(a) == function(b)).map(sort).collect();
-        by_function.sort_unstable_by_key(|&(guid, _)| guid);
+        by_function.sort_unstable_by_key(|&(key, _)| key);
 
         copies.clear();
-        let append = |(guid, sorted): (Guid, Vec<Placed>)| {
+        let append = |(key, sorted): (OrderKey, Vec<Placed>)| {
             copies.extend(sorted);
-            (guid, copies.len() as u32)
+            (key, copies.len() as u32)
         };
         let functions = by_function.into_iter().map(append).collect();
         copies.shrink_to_fit();
@@ -59,7 +62,8 @@ impl Sizes {
     /// The size of `function` when called through `callers`, innermost first: that of the copy which was inlined
     /// along most of those frames, or else of the first copy that shares as many as any does.
     pub fn get(&self, function: NameId, callers: impl Iterator<Item = Frame>, names: &Names) -> u32 {
-        let Ok(index) = self.functions.binary_search_by_key(&names.guid(function), |&(guid, _)| guid) else {
+        let key = names.order_at(function, Location::default());
+        let Ok(index) = self.functions.binary_search_by_key(&key, |&(key, _)| key) else {
             // Like llvm-profgen, give a function without code the size of an unrelated one.
             return self.sorted.first().map_or(0, |&(_, bytes)| bytes);
         };
@@ -68,7 +72,7 @@ impl Sizes {
         if let [(_, bytes)] = copies {
             return *bytes;
         }
-        let wanted: Vec<u64> = callers.map(|(name, call)| names.guid(name).order_at(call)).collect();
+        let wanted: Vec<OrderKey> = callers.map(|(name, call)| names.order_at(name, call)).collect();
         let compare = |&(path, _): &Placed, len: usize| self.callers.keys(path).cmp(wanted[..len].iter().copied());
         let shared = |&(path, _): &Placed| {
             self.callers.keys(path).zip(&wanted).take_while(|(key, wanted)| key == *wanted).count()
@@ -91,13 +95,13 @@ impl Sizes {
 
 impl Callers {
     #[inline]
-    fn step(&self, path: PathId) -> Option<(u64, PathId)> {
+    fn step(&self, path: PathId) -> Option<(OrderKey, PathId)> {
         let Caller { parent, key } = self.0[path.0 as usize];
         (parent != path).then_some((key, parent))
     }
 
     #[inline]
-    fn keys(&self, path: PathId) -> impl Iterator<Item = u64> {
+    fn keys(&self, path: PathId) -> impl Iterator<Item = OrderKey> {
         std::iter::successors(self.step(path), |&(_, parent)| self.step(parent)).map(|(key, _)| key)
     }
 
@@ -110,7 +114,7 @@ impl Callers {
                 sorted.push((group[0].1.0, group.iter().fold(0u32, |sum, (_, copy)| sum.wrapping_add(copy.1))));
                 continue;
             }
-            let key = |(next, _): &(Option<(u64, PathId)>, Placed)| next.map(|(key, _)| key);
+            let key = |(next, _): &(Option<(OrderKey, PathId)>, Placed)| next.map(|(key, _)| key);
             group.sort_unstable_by_key(key);
             for same in group.chunk_by_mut(|a, b| key(a) == key(b)).rev() {
                 same.iter_mut().for_each(|(next, _)| *next = next.and_then(|(_, parent)| self.step(parent)));

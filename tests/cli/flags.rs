@@ -65,6 +65,18 @@ fn disassembly_listings_are_refused_with_an_alternative() {
 }
 
 #[test]
+fn the_flags_of_llvm_profgen_23_have_their_meaning_or_are_refused() {
+    DEMO.job().flags("-time-profgen").gives_same_profile().mentions(&["symbolize"]);
+    assert!(!DEMO.job().flags("--time-profgen=0").gives_same_profile().stderr.contains("symbolize"));
+    DEMO.job().flags("--target-triple=x86_64-unknown-linux-gnu").gives_same_profile();
+    DEMO.job().flags("--target-triple=armv8m.main-none-eabi").is_refused(&["target-triple", "x86-64"]);
+    DEMO.job().flags("--etm trace").is_refused(&["--etm", "Arm"]);
+    DEMO.job().flags("--etm-trace-id=16").is_refused(&["--etm-trace-id", "Arm"]);
+    DEMO.job().flags("--sample-profile-format-version=105").is_refused(&["103", "104"]);
+    in_demo_folder("--binary demo --perf perf.script -o - --llvm-compat=21").refused(&["22, 23"]);
+}
+
+#[test]
 fn the_gcc_format_is_refused_with_an_alternative() {
     in_demo_folder("--binary demo --perf perf.script -o - --format=gcc").refused(&["gcc", "create_gcov|autofdo"]);
 }

@@ -4,6 +4,7 @@
 pub mod support;
 
 mod corrections;
+mod debug_info;
 mod fixture;
 mod flags;
 mod forms;
@@ -19,3 +20,4 @@ mod selection;
 mod several_binaries;
 mod shards;
 mod statistics;
+mod stored;

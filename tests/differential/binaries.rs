@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 
 use crate::comparison::{FLAT, RECORDED};
 use crate::program::Program;
+use crate::support::profile;
 
 #[track_caller]
 fn compare(recipe: &str) {
@@ -131,6 +132,49 @@ fn split_dwarf() {
         program.compare_modes(RECORDED);
         program.shell("mv program.dwp elsewhere.dwp");
         program.compare_modes(&format!("{RECORDED} --dwp elsewhere.dwp"));
+    }
+}
+
+/// None of these changes the code. llvm-profgen cannot read addresses that are expressions, so it reads the plain build.
+#[test]
+fn every_encoding_of_debug_info_gives_the_same_profile() {
+    for link in ["", "-flto"] {
+        let build = |flags: &str| format!("$CLANG $LINES {link} {flags} $MACHINE -Wl,--build-id=none -o program");
+        let program = Program::recorded(&build(""));
+        let flags = format!("{RECORDED} {FLAT} --format=text");
+        let expected = program.compare(&flags);
+        let minimized = |way| format!("-mllvm -minimize-addr-in-v5={way} -Wl,-mllvm,-minimize-addr-in-v5={way}");
+        for encoding in [
+            minimized("Form"),
+            minimized("Form") + " -gsplit-dwarf",
+            minimized("Expressions"),
+            minimized("Ranges"),
+            "-gdwarf64".into(),
+            "-gembed-source".into(),
+        ] {
+            program.shell(&build(&encoding));
+            let found = program.profgen(&format!("{flags} --llvm-compat")).profile;
+            assert_eq!(profile::difference(&expected, &found), None, "{link} {encoding}");
+        }
+    }
+}
+
+#[test]
+fn what_dwz_shares_is_found_by_either_link() {
+    for (flag, link) in [("", "gnu_debugaltlink"), ("--dwarf-5", "debug_sup")] {
+        let program = Program::recorded("g++ -O2 -g $FRAMES programs/containers.cpp -o program");
+        let flags = format!("{RECORDED} {FLAT} --format=text");
+        let expected = program.compare(&flags);
+        program.shell(&format!("cp program twin; dwz {flag} -m shared program twin; has {link} readelf -SW program"));
+        let found = program.profgen(&format!("{flags} --llvm-compat")).profile;
+        assert_eq!(profile::difference(&expected, &found), None, "{link}");
+    }
+}
+
+#[test]
+fn old_versions_of_dwarf() {
+    for flags in ["-gdwarf-2", "-gdwarf-3 -gdwarf64"] {
+        compare(&format!("$CLANG $LINES {flags} $MACHINE -o program"));
     }
 }
 

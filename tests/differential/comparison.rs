@@ -7,7 +7,6 @@ use crate::support::command::{Outcome, PROFGEN};
 use crate::support::script::Script;
 use crate::support::{UNREFINED, profile};
 
-pub const LLVM_PROFGEN: &str = "llvm-profgen-22";
 pub const RECORDED: &str = "--binary program --perfscript perf.script";
 pub const FLAT: &str = "--ignore-stack-samples";
 
@@ -17,6 +16,15 @@ pub const MODES: [&str; 4] = ["", FLAT, "--use-dwarf-correlation", "--use-dwarf-
 /// Enough that a profile which one order in five gives is missed less than once in a million.
 const SAMPLE_ORDERS: u64 = 64;
 
+/// The release of llvm-profgen to compare with: 22, unless `PROFGEN_TEST_LLVM` says 23.
+fn release() -> String {
+    std::env::var("PROFGEN_TEST_LLVM").unwrap_or_else(|_| "22".to_owned())
+}
+
+pub fn llvm_profgen_command() -> String {
+    format!("llvm-profgen-{}", release())
+}
+
 pub struct Generated {
     pub profile: Vec<u8>,
     pub outcome: Outcome,
@@ -25,7 +33,7 @@ pub struct Generated {
 impl Program {
     #[track_caller]
     pub fn llvm_profgen(&self, flags: &str) -> Generated {
-        self.generate(LLVM_PROFGEN, flags, "llvm.prof")
+        self.generate(&llvm_profgen_command(), flags, "llvm.prof")
     }
 
     #[track_caller]
@@ -79,7 +87,7 @@ impl Program {
     /// llvm-profgen writes an empty profile where profgen would report an error.
     #[track_caller]
     fn run_both(&self, flags: &str) -> (Generated, Generated) {
-        (self.llvm_profgen(flags), self.profgen(&format!("--llvm-compat --allow-empty {flags}")))
+        (self.llvm_profgen(flags), self.profgen(&format!("--llvm-compat={} --allow-empty {flags}", release())))
     }
 
     /// Recursion compression or a depth limit can give a function's inlined and out-of-line copies the same line-based

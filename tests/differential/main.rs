@@ -12,3 +12,4 @@ mod flags;
 mod inputs;
 mod instructions;
 mod program;
+mod remarks;

@@ -9,6 +9,7 @@ use super::command::Outcome;
 const EXTBINARY_MAGIC: &[u8] = b"\x84\xe4\xd0\xb1\xf4\xc9\x94\xa8\x53";
 const SECTION_TABLE: Range<usize> = 18..242;
 const SUMMARY: u64 = 1;
+const NAME_TABLE: u64 = 2;
 const METADATA: u64 = 5;
 
 /// Where two profiles first differ, or `None` if they are the same.
@@ -35,6 +36,11 @@ pub fn assert_same(expected: &[u8], actual: &[u8], producer: &Outcome) {
     if let Some(difference) = difference(expected, actual) {
         panic!("{difference}\n{producer}");
     }
+}
+
+/// Whether an extbinary profile tells the compiler that its names keep their `.__uniq.N`.
+pub fn has_unique_suffixes(profile: &[u8]) -> bool {
+    Section::find(profile, NAME_TABLE).has_flag(34)
 }
 
 struct Section {
