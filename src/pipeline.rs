@@ -115,6 +115,7 @@ impl Run<'_, '_> {
             self.stages.run("symbolize", || symbolize(&binary, &counts, options))?;
         self.account.note_symbols(&binary, &symbols);
         if options.output.skip_symbolization {
+            binary.debug_info.take_files()()?;
             let counters =
                 self.stages.run("generate", || generate::unsymbolized(binary, counts, names, symbols, options))?;
             self.account.contexts = counters.contexts();
@@ -122,9 +123,11 @@ impl Run<'_, '_> {
         }
         let symbol_list = symbolize::symbol_list(&binary, options)?;
         let lines = self.for_report(|| HotLines::of(&binary, &symbols.survey));
-        let debug_files = binary.debug_info.take_files();
+        let close_debug_files = binary.debug_info.take_files();
         let generate = || generate::generate(binary, counts, names, symbols, &options.generate);
-        let profile = self.stages.run("generate", || rayon::join(generate, || drop(debug_files)).0)?;
+        let (profile, closed) = self.stages.run("generate", || rayon::join(generate, close_debug_files));
+        closed?;
+        let profile = profile?;
         self.digest(&profile, lines);
         self.refine_and_write(profile, sizes, &symbol_list)
     }

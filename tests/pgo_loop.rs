@@ -95,6 +95,19 @@ fn rustc_applies_a_profile() {
 }
 
 #[test]
+fn clang_applies_a_profile_of_instruction_pointers() {
+    let project = follow_guide("Without branch records", "app.c", "./app");
+    let record = "clang -O2 -g app.c -o app && perf record -q -g -e cpu-clock:u -o perf.data -- ./app";
+    project.run(record);
+    let counters = "profgen --binary app --basic-events --skip-symbolization -q -o - --perf";
+    let expected = project.run(&format!("{counters} perf.data")).stdout;
+    for options in ["", "-G", "-G -F pid,ip"] {
+        let from_text = project.run(&format!("perf script -i perf.data --show-mmap-events {options} | {counters} -"));
+        assert_eq!(from_text.stdout, expected, "{options}");
+    }
+}
+
+#[test]
 fn perf_and_llvm_profgen_read_a_recording() {
     let project = Project::new();
     project.run("clang -O2 -g -Wl,--build-id app.c -o app && profgen record --max-samples 100 ./app");

@@ -83,6 +83,17 @@ impl Inflation {
         Ok(())
     }
 
+    /// If any of the section was read, inflates and discards the rest, for the sake of the checksum at its end.
+    pub fn verify(&self) -> Result<()> {
+        let mut end = lock(&self.state).inflated;
+        while end != 0 && end < self.len {
+            end += STEP;
+            let mut state = self.inflate(end)?;
+            state.spare = std::mem::take(&mut state.unwritten).into();
+        }
+        Ok(())
+    }
+
     /// Inflates the bytes below `end`, or waits for the thread that does.
     fn inflate(&self, end: usize) -> Result<MutexGuard<'_, State>> {
         let mut state = lock(&self.state);
@@ -101,9 +112,14 @@ impl Inflation {
 
     fn step(&self, mut decoder: Box<dyn Read + Send>, mut state: MutexGuard<State>) -> MutexGuard<'_, State> {
         let (mut bytes, len) = (state.spare.pop().unwrap_or_default(), STEP.min(self.len - state.inflated));
+        let is_last = state.inflated + len == self.len;
         drop(state);
         bytes.resize(len, 0);
-        let outcome = decoder.read_exact(&mut bytes);
+        let mut outcome = decoder.read_exact(&mut bytes);
+        if is_last && outcome.is_ok() {
+            // A decoder compares the checksum only when it is asked for more.
+            outcome = decoder.read(&mut [0]).map(drop);
+        }
 
         let mut state = lock(&self.state);
         match outcome {

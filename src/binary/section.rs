@@ -49,6 +49,11 @@ impl Section {
         rayon::join(read, || inflation.run_ahead(&self.file, &is_done)).0
     }
 
+    /// Checks that what was read of a compressed section was right. Nothing more can be read afterwards.
+    pub fn verify(self) -> Result<()> {
+        self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.verify())
+    }
+
     /// Makes the bytes below `end` readable.
     fn prepare(&self, end: usize) -> Result<()> {
         self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.write(&self.file, end))

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use gimli::{
     DebugInfoOffset, Dwarf, DwarfPackage, EndianSlice, LittleEndian, Reader, SectionId, Unit, UnitHeader, UnitRef,
 };
+use rayon::prelude::*;
 
 use super::addresses::{self, Addresses};
 use super::error::{UnitError, UnitResult, UnreadableUnit};
@@ -140,6 +141,13 @@ impl Files {
             package: package.map(|path| Sections::of_split(&ElfFile::open(path)?)).transpose()?,
             unreadable: Mutex::default(),
         })
+    }
+
+    /// Closes the files, and fails if a compressed section that was read has a wrong checksum.
+    pub fn close(self) -> Result<()> {
+        let files = [Some(self.main), self.supplement, self.package].into_iter().flatten();
+        let sections: Vec<_> = files.flat_map(|file| file.sections).collect();
+        sections.into_par_iter().try_for_each(|(_, section)| section.verify()).in_file(&self.path)
     }
 
     /// Runs `read` on the offsets of all units.

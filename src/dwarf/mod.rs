@@ -95,9 +95,11 @@ impl DebugInfo {
         Ok(Self { files, layout: layout.clone(), units, assembly_units, coverage, subprograms, missing_dwo_files })
     }
 
-    /// Gives up the open files, after which nothing can be read. Closing one with inflated sections takes a while.
-    pub fn take_files(&mut self) -> impl Send + use<> {
-        std::mem::take(&mut self.files)
+    /// Gives up the open files, after which nothing can be read. The result closes them, and fails if what was read of
+    /// them was damaged. That takes a while if they have compressed sections.
+    pub fn take_files(&mut self) -> impl FnOnce() -> Result<()> + Send + use<> {
+        let files = std::mem::take(&mut self.files);
+        || files.close()
     }
 
     /// Whether an entry describes assembly code, which no compiler will look up.

@@ -54,3 +54,14 @@ fn an_empty_profile_names_the_unit() {
     binary[version] = 9;
     DEMO.job().binary(binary).is_refused(&["would be empty", "unit of debug info"]);
 }
+
+/// Every byte inflates as it should, so only the checksum at the section's end can tell.
+#[test]
+fn a_compressed_section_with_a_wrong_checksum_is_refused() {
+    for section in [".debug_info", ".debug_line", ".debug_abbrev"] {
+        let mut binary = DEMO.read("variants/zlib");
+        let last = elf::sections(&binary, section)[0].end - 1;
+        binary[last] ^= 1;
+        DEMO.job().binary(binary).is_refused(&["compressed section is damaged"]);
+    }
+}

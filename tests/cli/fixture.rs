@@ -30,6 +30,11 @@ pub const OUTPUT: &str = "output.prof";
 pub const EARLIER_OUTPUT: &[u8] = b"an earlier profile\n";
 
 impl Fixture {
+    /// One of the programs that are never run, and have no trace.
+    pub const fn in_corrections(name: &'static str) -> Self {
+        Self { folder: "corrections", name }
+    }
+
     pub fn path(self, name: &str) -> PathBuf {
         support::in_repository("testdata").join(self.folder).join(name)
     }

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod basic_events;
 mod corrections;
 mod debug_info;
 mod fixture;

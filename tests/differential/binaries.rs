@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 
 use crate::comparison::{FLAT, RECORDED};
 use crate::program::Program;
+use crate::support::command::PROFGEN;
 use crate::support::profile;
 
 #[track_caller]
@@ -216,6 +217,24 @@ fn linker_layouts() {
         "-ffunction-sections -Wl,--gc-sections,--no-rosegment,-z,keep-text-section-prefix",
     ] {
         compare_lines_and_probes(&format!("$CLANG $INFO {layout} $MACHINE -o program"));
+    }
+}
+
+/// lld gives `.ltext` a segment of its own, which shares a page of the file with that of `.text`.
+#[test]
+fn two_segments_of_code_in_one_page() {
+    for (padding, position) in [(70_000, "-fpie"), (0, "-fpie"), (0, "-fno-pie -no-pie")] {
+        let program = Program::build(&format!(
+            r#"echo '__asm__(".section .ltext,\"axl\"\n.fill {padding},1,0x90\n.text\n.fill {padding},1,0x90");' >pad.c
+              $CLANG $LINES -mcmodel=large {position} demo/demo.c pad.c -o program
+              [ $(readelf -lW program | grep -c 'LOAD.*R E') = 2 ]
+              {PROFGEN} record -q --max-samples 300 -- ./program"#
+        ));
+        let flags = "--binary program --perf perf.data --ignore-stack-samples --profile-density-threshold=0";
+        let outcome = program.invocation(PROFGEN).flags(flags).flags("--format text -o -").run().succeeded();
+        let outcome = outcome.did_not_warn();
+        // Of the demo's functions, this one runs most.
+        assert!(outcome.stdout_text().starts_with("is_prime:"), "{}", outcome.stdout_text());
     }
 }
 
