@@ -19,33 +19,26 @@
 //!
 //! A [`Job`] describes a run. It gives an [`Outcome`] or an [`Error`], and can report each [`Stage`] on the way.
 
-mod account;
-mod address;
-mod aggregate;
+mod api;
+mod base;
 mod binary;
 mod cli;
-mod dwarf;
-mod error;
-mod format;
-#[cfg(fuzzing)]
-#[doc(hidden)]
-pub mod fuzzing;
-mod generate;
-mod job;
-mod limits;
-mod options;
+mod diagnose;
+mod formats;
+mod io;
+mod model;
 mod pipeline;
-mod profile;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
-mod refine;
 mod report;
-mod support;
-mod symbolize;
-mod trace;
+mod stages;
 
-pub use account::stages::Stage;
+pub use api::{Error, Outcome};
+pub use base::error::ErrorKind;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use cli::fuzzing;
+pub use cli::job::Job;
 pub use cli::run_command;
-pub use error::Error;
-pub use format::Format;
-pub use job::{Job, Outcome};
+pub use diagnose::stages::Stage;
+pub use model::settings::Format;

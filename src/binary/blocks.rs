@@ -1,8 +1,9 @@
 //! The basic blocks of one symbol's code, for samples that have only an instruction pointer.
 
-use super::code::{Class, Code};
-use super::x86;
-use crate::address::CodeAddress;
+use super::code::Code;
+use crate::base::address::CodeAddress;
+use crate::formats::x86;
+use crate::model::instruction::Class;
 
 /// Instructions that always run together. A call does not end a block.
 pub struct Block {

@@ -9,75 +9,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use object::elf::SHF_EXECINSTR;
 
-use super::elf::ElfFile;
-use super::layout::Layout;
-use super::section::Section;
-use super::x86;
-use crate::address::{CodeAddress, CodeRange, ElfAddress};
-use crate::error::{Error, Result};
-use crate::support::{lock, memory};
-
-/// What a byte of code is. The values are bit patterns: see [`STARTS`] and [`BARRIERS`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Class {
-    /// Not decoded yet.
-    Unknown = 0,
-    /// Inside an instruction.
-    Interior = 1,
-    Undecodable = 2,
-    /// Under no symbol, or in the PLT.
-    Outside = 3,
-    Plain = 8,
-    Conditional = 9,
-    IndirectJump = 10,
-    Jump = 12,
-    Call = 13,
-    Return = 14,
-}
+use crate::base::address::{CodeAddress, CodeRange, ElfAddress};
+use crate::base::error::{Error, Remedy, Result};
+use crate::base::{lock, memory};
+use crate::formats::elf::ElfFile;
+use crate::formats::x86;
+use crate::io::section::Section;
+use crate::model::instruction::Class;
+use crate::model::layout::Layout;
 
 /// The bit that each class of instruction has.
 const STARTS: u64 = 0x8888_8888_8888_8888;
 /// The bit of the instructions that execution cannot run through.
 const BARRIERS: u64 = 0x4444_4444_4444_4444;
 const BYTES_PER_WORD: u32 = 16;
-
-impl Class {
-    #[inline]
-    fn from_bits(bits: u64) -> Self {
-        use Class::*;
-        // Bit patterns that no class has are never stored.
-        const CLASSES: [Class; 16] = [
-            Unknown,
-            Interior,
-            Undecodable,
-            Outside,
-            Unknown,
-            Unknown,
-            Unknown,
-            Unknown,
-            Plain,
-            Conditional,
-            IndirectJump,
-            Unknown,
-            Jump,
-            Call,
-            Return,
-            Unknown,
-        ];
-        CLASSES[bits as usize & 15]
-    }
-
-    #[inline]
-    pub fn is_instruction(self) -> bool {
-        self as u8 >= Self::Plain as u8
-    }
-
-    #[inline]
-    pub fn transfers_control(self) -> bool {
-        self as u8 > Self::Plain as u8
-    }
-}
 
 pub struct Code {
     sections: Vec<(CodeRange, Section)>,
@@ -101,7 +46,7 @@ impl Code {
         sections.sort_by_key(|(range, _)| range.start);
         let Some(end) = sections.iter().map(|(range, _)| range.end).max() else {
             return Err(Error::new("the file has no code: it holds only debug info, or has lost its section headers")
-                .fix("pass the executable as --binary, and a separate debug file as --debug-binary"));
+                .remedy(Remedy::ExecutableAndDebugFile));
         };
         let classes = memory::untouched_words(end.0.div_ceil(BYTES_PER_WORD) as usize);
         Ok(Self { sections, stretch_starts: Vec::new(), classes, end, undecodable: Mutex::default() })

@@ -4,29 +4,17 @@
 //! kept as hashes here, and read again for the few functions that turn out to be sampled.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 
-use super::layout::Layout;
-use super::symbols::{Home, SymbolName, SymbolTable, canonical_name, origin_name};
-use crate::address::{CodeAddress, CodeRange, ElfAddress};
-use crate::dwarf::suffixes::{Derivation, source_name};
-use crate::dwarf::{DieRef, Subprogram};
-use crate::error::Result;
-use crate::profile::names::Guid;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FunctionId(u32);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct NameHash(u64);
-
-impl NameHash {
-    pub fn of(name: &[u8]) -> Self {
-        Self(foldhash::quality::FixedState::default().hash_one(name))
-    }
-}
+use crate::base::address::{CodeAddress, CodeRange, ElfAddress};
+use crate::base::error::Result;
+use crate::formats::dwarf::suffixes::{Derivation, source_name};
+use crate::formats::dwarf::{DieRef, Subprogram};
+use crate::formats::elf::symbols::{Home, SymbolName, SymbolTable, canonical_name, origin_name};
+use crate::model::function::{FunctionId, NameHash};
+use crate::model::layout::Layout;
+use crate::model::profile::names::Guid;
 
 /// Where a function's name can be read.
 #[derive(Clone, Copy)]

@@ -8,9 +8,9 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use super::inspect::InspectOptions;
+use super::options::Options;
 use super::record::RecordOptions;
-use crate::error::{Error, Result};
-use crate::options::Options;
+use crate::base::error::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:

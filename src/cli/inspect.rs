@@ -7,17 +7,18 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 
-use crate::account::{Printable, percent, thousands};
-use crate::address::RuntimeAddress;
-use crate::error::Result;
-use crate::options::TraceOptions;
-use crate::support::{add, lock, unshare};
-use crate::trace::census::Recording;
-use crate::trace::event::Mapping;
-use crate::trace::input::display_path;
-use crate::trace::spaces::{FileId, Load, Space};
-use crate::trace::{self, Claims, Sample, Sink};
-use crate::{format, pipeline};
+use super::terminal::Terminal;
+use crate::base::address::RuntimeAddress;
+use crate::base::error::{InFile, Result};
+use crate::base::{add, lock, unshare};
+use crate::diagnose::{Printable, percent, thousands};
+use crate::formats::trace::event::Mapping;
+use crate::formats::trace::spaces::{Load, Space};
+use crate::formats::trace::{self, Claims, Sample, Sink};
+use crate::io::input::Source;
+use crate::model::facts::recording::{FileId, Recording};
+use crate::model::settings::TraceSettings;
+use crate::pipeline;
 
 /// Files that the text form lists; the JSON has all.
 const LISTED_FILES: usize = 20;
@@ -113,16 +114,19 @@ pub fn run(options: &InspectOptions, out: &mut (impl Write + Send)) -> Result<()
     // One worker keeps printed samples in order.
     pipeline::with_threads(options.samples.then_some(1), || {
         for path in &options.traces {
-            let (recording, _) =
-                trace::read(path, &TraceOptions::all(), &NoClaims, || Printer(options.samples.then_some(&shared)))?;
-            recordings.push((display_path(path).display().to_string(), recording));
+            let source = Source::Path(path.clone());
+            let name = source.name();
+            let new_sink = || Printer(options.samples.then_some(&shared));
+            let read = trace::read(source, &TraceSettings::default(), &Terminal::new(true, false), &NoClaims, new_sink);
+            let (recording, _) = read.in_file(&name)?;
+            recordings.push((name.display().to_string(), recording));
         }
         Ok(())
     })?;
     let (out, contents) = (unshare(shared)?, Contents::of(recordings));
     match (options.samples, options.json) {
         (true, _) => Ok(()),
-        (_, true) => Ok(format::write_json(out, &contents)?),
+        (_, true) => Ok(crate::io::write_json(out, &contents)?),
         _ => Ok(contents.print(out)?),
     }
 }
@@ -131,7 +135,8 @@ impl Contents {
     fn of(recordings: Vec<(String, Recording)>) -> Self {
         let (mut contents, text) = (Self::default(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
         let (mut events, mut files) = (BTreeMap::<_, Event>::new(), BTreeMap::<_, u64>::new());
-        for (path, recording) in recordings {
+        for (path, mut recording) in recordings {
+            let sampled_files = recording.take_files();
             let census = &recording.census;
             add(&mut contents.samples, census.samples);
             add(&mut contents.samples_with_branch_stacks, census.with_branches);
@@ -143,11 +148,9 @@ impl Contents {
                 event.branch_stacks |= counts.with_branches != 0;
                 event.call_stacks |= counts.with_stacks != 0;
             }
-            for (_, file, count) in recording.sampled_files() {
-                add(
-                    files.entry((text(&file.path), file.build_id.as_ref().map(ToString::to_string))).or_default(),
-                    count,
-                );
+            for file in sampled_files.into_iter().filter(|file| file.samples != 0) {
+                let key = (text(&file.path), file.build_id.as_ref().map(ToString::to_string));
+                add(files.entry(key).or_default(), file.samples);
             }
             let (samples, damaged_samples) = (census.samples, census.damaged.count);
             contents.traces.push(Trace {
@@ -182,7 +185,7 @@ impl Contents {
             trace.cut.iter().try_for_each(|cut| write!(out, "; ends early at {cut}"))?;
             writeln!(out)?;
         }
-        let number = |count| thousands(count).to_string();
+        let number = |count| thousands(count);
         let yes = |has| if has { "yes" } else { "no" };
         writeln!(out, "\n{:>13}  branch stacks  call stacks  event", "samples")?;
         for event in &self.events {

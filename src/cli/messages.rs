@@ -5,9 +5,10 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::builder::styling::{AnsiColor, Style};
 
-use crate::account::Printable;
-use crate::account::warning::Warning;
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::diagnose::Printable;
+use crate::diagnose::errors::explain;
+use crate::diagnose::warning::Warning;
 
 pub struct Messages {
     has_color: bool,
@@ -27,7 +28,7 @@ impl Messages {
 
     pub fn error(&self, error: &Error) {
         let style = self.style(AnsiColor::Red);
-        self.plain(format_args!("profgen: {style}error:{style:#} {error}\n"));
+        self.plain(format_args!("profgen: {style}error:{style:#} {}\n", explain(error)));
     }
 
     /// `subject` is the binary that it is about, if there are several.

@@ -1,20 +1,26 @@
 //! The `profgen` command: it picks a mode, prints messages, and chooses the exit status.
 
 pub mod arguments;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod inspect;
+pub mod job;
 mod messages;
+pub mod options;
 mod record;
+mod run;
+mod terminal;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use arguments::{Invocation, Subcommand};
 use messages::Messages;
+use options::Options;
+use terminal::Terminal;
 
-use crate::error::Result;
-use crate::options::Options;
-use crate::pipeline;
-use crate::support::memory;
+use crate::base::error::Result;
+use crate::base::memory;
 
 /// What a shell reports for a command that was stopped by a closed pipe.
 const CLOSED_PIPE: u8 = 141;
@@ -34,7 +40,7 @@ pub fn run_command() -> ExitCode {
         Invocation::Other(subcommand) => run_subcommand(subcommand),
     };
     outcome.unwrap_or_else(|error| {
-        if error.is_closed_pipe() {
+        if error.details().is_closed_pipe {
             return CLOSED_PIPE.into();
         }
         messages.error(&error);
@@ -42,10 +48,10 @@ pub fn run_command() -> ExitCode {
     })
 }
 
-fn generate(mut options: Options, messages: &Messages) -> Result<ExitCode> {
-    options.trace.show_progress = !options.run.quiet;
+fn generate(options: Options, messages: &Messages) -> Result<ExitCode> {
+    let terminal = Terminal::new(!options.run.quiet, options.trace.show_mmap_events);
     let run = &options.run;
-    let finished = pipeline::run(&options, &mut |stage| {
+    let finished = run::run(&options, &terminal, &mut |stage| {
         if run.time {
             messages.plain(format_args!("{stage}\n"));
         }

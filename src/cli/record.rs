@@ -6,7 +6,7 @@ pub(super) use platform::{RecordOptions, run};
 mod platform {
     use std::process::ExitCode;
 
-    use crate::error::{Error, Result};
+    use crate::base::error::{Error, Result};
     pub use crate::record::RecordOptions;
 
     pub fn run(options: RecordOptions) -> Result<ExitCode> {
@@ -19,7 +19,7 @@ mod platform {
     use std::ffi::OsString;
     use std::process::ExitCode;
 
-    use crate::error::{Error, Result};
+    use crate::base::error::{Error, Result};
 
     #[derive(clap::Args)]
     pub struct RecordOptions {

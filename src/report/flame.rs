@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::display_name;
 use super::weights::Weights;
-use crate::profile::names::NameId;
-use crate::profile::tree::{NodeId, Tree};
-use crate::support::intern::Interner;
-use crate::support::sum;
+use crate::base::intern::Interner;
+use crate::base::sum;
+use crate::model::profile::names::NameId;
+use crate::model::profile::tree::{NodeId, Tree};
 
 const FRAMES: usize = 10_000;
 

@@ -7,9 +7,9 @@ use serde::Serialize;
 use super::display_name;
 use super::lines::{HotLines, Line};
 use super::weights::Weights;
-use crate::profile::names::NameId;
-use crate::profile::tree::{NodeId, Tree};
-use crate::support::add;
+use crate::base::add;
+use crate::model::profile::names::NameId;
+use crate::model::profile::tree::{NodeId, Tree};
 
 const ROWS: usize = 500;
 

@@ -7,15 +7,16 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::account::percent;
+use crate::base::error::Result;
+use crate::base::{add, sum};
 use crate::binary::Binary;
-use crate::binary::symbols::canonical_name;
-use crate::dwarf::locate::Locator;
-use crate::dwarf::suffixes::source_name;
-use crate::error::Result;
-use crate::support::{add, sum};
-use crate::symbolize::spans::{Span, sweep};
-use crate::symbolize::survey::Survey;
+use crate::diagnose::errors::explain;
+use crate::diagnose::percent;
+use crate::formats::dwarf::locate::Locator;
+use crate::formats::dwarf::suffixes::source_name;
+use crate::formats::elf::symbols::canonical_name;
+use crate::model::symbols::spans::{Span, sweep};
+use crate::model::symbols::survey::Survey;
 
 /// Only the most often executed instructions are looked up.
 const INSTRUCTIONS: usize = 50_000;
@@ -43,7 +44,7 @@ pub struct Line {
 impl HotLines {
     /// The profile does not depend on these lines, so a failure is only noted.
     pub fn of(binary: &Binary, survey: &Survey) -> Self {
-        Self::look_up(binary, survey).unwrap_or_else(Self::absent)
+        Self::look_up(binary, survey).unwrap_or_else(|error| Self::absent(explain(&error)))
     }
 
     pub fn absent(cause: impl std::fmt::Display) -> Self {

@@ -19,8 +19,8 @@ use functions::Functions;
 use lines::HotLines;
 use serde::Serialize;
 
-use crate::account::Account;
-use crate::profile::Profile;
+use crate::diagnose::Account;
+use crate::model::profile::Profile;
 
 /// Names of templates run to kilobytes, which would outweigh the rest of the page.
 const NAME_CHARS: usize = 200;

@@ -1,8 +1,8 @@
 //! A profile of either shape as one tree in which every count appears once.
 
-use crate::profile::tree::{NodeId, Tree, attribute};
-use crate::profile::{Profile, Shape};
-use crate::support::sum;
+use crate::base::sum;
+use crate::model::profile::tree::{NodeId, Tree, attribute};
+use crate::model::profile::{Profile, Shape};
 
 pub struct Weights<'a> {
     pub profile: &'a Profile,

@@ -1,0 +1,50 @@
+//! The words of an error.
+
+use crate::base::error::{Details, Error, Fix, Remedy};
+use crate::base::text::Printable;
+
+/// The file, the cause and, on a line of its own, the fix.
+pub fn explain(error: &Error) -> String {
+    let Details { file, problem, fix, .. } = error.details();
+    let mut text = match file {
+        Some(file) => format!("{}: {}", Printable(file.as_os_str().as_encoded_bytes()), Printable(problem)),
+        None => Printable(problem).to_string(),
+    };
+    match fix {
+        Some(Fix::Text(fix)) => text += &format!("\n  fix: {}", Printable(fix)),
+        Some(Fix::Remedy(remedy)) => text += &format!("\n  fix: {}", words_for(*remedy)),
+        None => {}
+    }
+    text
+}
+
+fn words_for(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::DebugFileOrRebuild => "pass the unstripped build or its debug file as --debug-binary, or build with -g",
+        Remedy::DebugFile => "pass the unstripped build or its debug file as --debug-binary",
+        Remedy::DebugFileOfSameBuild => {
+            "pass the debug file of the same build, or --ignore-build-id if the code is the same"
+        }
+        Remedy::DebugDirectory => "install the debug package that holds it, or pass --debug-file-directory",
+        Remedy::ExecutableAndDebugFile => {
+            "pass the executable as --binary, and a separate debug file as --debug-binary"
+        }
+        Remedy::RecordedBuild => "pass the build that was recorded, or --ignore-build-id if the code is the same",
+        Remedy::SwapInputs => "--binary takes the program and --perf the trace; are they swapped?",
+        Remedy::PipeBzip2 => "pipe it in: `bzcat FILE | profgen --perf - ...`",
+        Remedy::WholeShard => "pass a whole file that --skip-symbolization wrote; traces go to --perf",
+        Remedy::SameOffsets => {
+            "pass the same binary, --use-offset and --use-first-loadable-segment-as-base as when it was written"
+        }
+        Remedy::SameCorrelation => {
+            "pass --use-dwarf-correlation both when writing and when reading it, or neither time"
+        }
+        Remedy::LinesForProbes => {
+            "copy or build the binary again, or pass --use-dwarf-correlation for a line-based profile"
+        }
+        Remedy::FlatLines => "add --ignore-stack-samples and --use-dwarf-correlation",
+        Remedy::LimitContextDepth => "pass --csprof-max-context-depth",
+        Remedy::RicherFormat => "use --format=extbinary or --format=text",
+        Remedy::FewerThreads => "pass a lower --jobs",
+    }
+}

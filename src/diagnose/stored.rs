@@ -1,0 +1,62 @@
+//! Warnings about input that an earlier run stored: unsymbolized profiles, and finished ones.
+
+use std::path::Path;
+
+use super::warning::Warning;
+use super::{ProfileAccount, counted, percent, thousands};
+use crate::formats::codec::Doubt;
+use crate::model::facts::Shard;
+
+/// Real traces have a few branches that do not fit the code, and so do their shards.
+const COUNTS_PER_MISFIT: u64 = 50;
+
+pub fn shard_warnings(shards: &[Shard]) -> Vec<Warning> {
+    let mut cut = Vec::new();
+    let mut misfitting = Vec::new();
+    for shard in shards {
+        let path = shard.path.display();
+        if shard.is_blank {
+            cut.push(format!("{path} is empty"));
+        } else if shard.ends_inside_line {
+            cut.push(format!("{path} has no line end after its last count"));
+        }
+        if shard.left_out != 0 || shard.misfits > shard.counts / COUNTS_PER_MISFIT {
+            let share = percent(shard.misfits, shard.counts);
+            misfitting.push(format!(
+                "{path}, with {share} of its counts, of which {} were left out",
+                thousands(shard.left_out)
+            ));
+        }
+    }
+    let warnings = [
+        about_shards("cut-shard", "may be cut short", "copy or write it again", cut),
+        about_shards(
+            "misfit-shard",
+            "may be of another build, as counts do not fit the instructions",
+            "pass the very build that it was written with",
+            misfitting,
+        ),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+fn about_shards(kind: &'static str, problem: &str, fix: &str, shards: Vec<String>) -> Option<Warning> {
+    let first = shards.first()?;
+    let message = format!("{} {problem}; the first: {first}", counted(shards.len() as u64, "unsymbolized profile"));
+    Some(Warning::new(kind, message, fix).with_details(shards))
+}
+
+impl ProfileAccount {
+    pub fn note_stored_profile(&mut self, path: &Path, doubt: Option<Doubt>) {
+        let sign = match doubt {
+            None => return,
+            Some(Doubt::EndsInsideLine) => "its last line has no line end".to_owned(),
+            Some(Doubt::LacksLastChecksum) => "its last function has no checksum".to_owned(),
+            Some(Doubt::WrongSum { stated, found }) => {
+                format!("its counts add up to {}, but its summary says {}", thousands(found), thousands(stated))
+            }
+        };
+        let message = format!("{} may be cut short or damaged: {sign}", path.display());
+        self.warnings.push(Warning::new("damaged-profile", message, "copy or write it again"));
+    }
+}

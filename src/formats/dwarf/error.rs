@@ -1,0 +1,41 @@
+//! Why a unit could not be read, and whether the run can go on without it.
+
+use std::path::PathBuf;
+
+use crate::base::error::Error;
+
+pub type UnitResult<T> = Result<T, UnitError>;
+
+#[derive(Debug)]
+pub enum UnitError {
+    /// The unit is damaged, or of a kind that is not known. That costs only the unit.
+    Unreadable(String),
+    /// The file cannot be read, or a limit is passed. That ends the run.
+    Fatal(Error),
+}
+
+/// A unit that was left out.
+pub struct UnreadableUnit {
+    pub file: PathBuf,
+    /// In `.debug_info`.
+    pub offset: usize,
+    pub cause: String,
+}
+
+impl From<gimli::Error> for UnitError {
+    fn from(error: gimli::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<Error> for UnitError {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+impl From<gimli::Error> for Error {
+    fn from(error: gimli::Error) -> Self {
+        Self::new(format_args!("the debug info is damaged: {error}")).fix("copy or build the file again")
+    }
+}

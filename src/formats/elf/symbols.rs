@@ -1,0 +1,137 @@
+//! The symbol table, which is streamed whenever it is needed, and the suffixes that compilers add to names.
+
+use bstr::ByteSlice;
+use object::LittleEndian as LE;
+use object::elf::{self, Sym64};
+use object::read::elf::Sym;
+
+use super::{ElfFile, damaged};
+use crate::base::address::ElfAddress;
+use crate::base::error::Result;
+use crate::io::paged::{Paged, Pages};
+use crate::io::section::Section;
+
+pub struct SymbolTable {
+    entries: Section,
+    strings: Section,
+    /// What each section of the table's own file holds.
+    homes: Vec<Home>,
+}
+
+/// The kind of section that a symbol is defined in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    Code,
+    /// Allocated, and neither code nor `.bss`.
+    Data,
+    Other,
+}
+
+pub struct Symbol {
+    pub address: ElfAddress,
+    pub size: u64,
+    pub is_function: bool,
+    pub home: Home,
+    pub name: SymbolName,
+}
+
+/// The offset of a name in the string table.
+#[derive(Clone, Copy)]
+pub struct SymbolName(u32);
+
+pub struct SymbolNames(Paged);
+
+impl SymbolTable {
+    /// The `.symtab` of `file`, which is `binary` or its debug file.
+    pub fn of(file: &ElfFile, binary: &ElfFile) -> Result<Option<Self>> {
+        let Some(table) = file.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB) else { return Ok(None) };
+        let strings = file.sections.get(table.link).ok_or_else(|| damaged("the symbol table has no strings"))?;
+        let homes = file.sections.iter().map(|section| {
+            // A debug file has the binary's sections, but all without contents.
+            let is_stored = || section.has_contents() || section.name.to_str().is_ok_and(|name| binary.has(name));
+            if section.flags.contains(elf::SHF_EXECINSTR) {
+                Home::Code
+            } else if section.flags.contains(elf::SHF_ALLOC) && is_stored() {
+                Home::Data
+            } else {
+                Home::Other
+            }
+        });
+        Ok(Some(Self { entries: file.contents(table)?, strings: file.contents(strings)?, homes: homes.collect() }))
+    }
+
+    /// Visits the symbols in table order.
+    pub fn for_each(&self, mut visit: impl FnMut(Symbol) -> Result<()>) -> Result<()> {
+        const SIZE: usize = size_of::<Sym64<LE>>();
+        let mut scanner = self.entries.scanner();
+        for position in (0..self.entries.len() / SIZE).map(|index| index * SIZE) {
+            let (entry, _) = object::from_bytes::<Sym64<LE>>(scanner.ahead(position, SIZE)?)
+                .map_err(|()| damaged("the symbol table is cut short"))?;
+            visit(Symbol {
+                address: ElfAddress(entry.st_value(LE)),
+                size: entry.st_size(LE),
+                is_function: entry.st_type() == elf::STT_FUNC,
+                home: self.homes.get(usize::from(entry.st_shndx(LE).0)).copied().unwrap_or(Home::Other),
+                name: SymbolName(entry.st_name(LE)),
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn names(&self) -> SymbolNames {
+        SymbolNames(Pages::new().reader(Some(&self.strings)))
+    }
+}
+
+impl SymbolNames {
+    pub fn get(&self, name: SymbolName) -> Result<Vec<u8>> {
+        self.0.string_at(name.0 as usize).map_err(|_| damaged("a symbol's name lies outside the string table"))
+    }
+}
+
+/// The name under which the compiler looks for a function's profile.
+pub fn canonical_name(name: &[u8]) -> &[u8] {
+    without_suffixes(name, &[".llvm.", ".part."])
+}
+
+/// The name of the function that a clone, a coroutine part or a split part was made from.
+pub fn origin_name(name: &[u8]) -> &[u8] {
+    let suffixes = [
+        ".cleanup",
+        ".destroy",
+        ".resume",
+        ".cold",
+        ".warm",
+        ".llvm.",
+        ".part.",
+        ".isra.",
+        ".constprop.",
+        ".lto_priv.",
+    ];
+    without_suffixes(name, &suffixes)
+}
+
+/// A suffix goes only if it holds the name's last dot: `f.cold` loses it, and `f.cold.1` does not.
+fn without_suffixes<'a>(name: &'a [u8], suffixes: &[&str]) -> &'a [u8] {
+    if !name.contains(&b'.') {
+        return name;
+    }
+    suffixes.iter().fold(name, |name, suffix| match (name.rfind(suffix), name.rfind_byte(b'.')) {
+        (Some(start), Some(dot)) if dot == start || dot == start + suffix.len() - 1 => &name[..start],
+        _ => name,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suffixes_go_only_from_the_end() {
+        assert_eq!(canonical_name(b"f.part.0.llvm.12"), b"f");
+        assert_eq!(canonical_name(b"f.__uniq.7.llvm.12"), b"f.__uniq.7");
+        assert_eq!(canonical_name(b"f.cold"), b"f.cold");
+        assert_eq!(origin_name(b"f.isra.0.cold"), b"f");
+        assert_eq!(origin_name(b"f.cold.1"), b"f.cold.1");
+    }
+}

@@ -1,0 +1,71 @@
+//! The events that shape address spaces, as both formats report them.
+
+use crate::base::address::{FileOffset, RuntimeAddress};
+use crate::base::build_id::BuildId;
+
+/// The pid of the kernel's own mappings.
+pub const KERNEL_PID: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    Map(Mapping<'a>),
+    Task(TaskEvent),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskEvent {
+    /// A new thread, or a new process with a copy of its parent's mappings.
+    Fork { child: Task, parent_pid: u32 },
+    /// The process runs another program.
+    Exec(Task),
+    /// The thread exists.
+    Seen(Task),
+    /// The thread has ended.
+    Exit(Task),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mapping<'a> {
+    pub task: Task,
+    pub start: RuntimeAddress,
+    pub size: u64,
+    pub offset: FileOffset,
+    pub is_executable: bool,
+    pub path: &'a [u8],
+    pub build_id: Option<BuildId>,
+}
+
+impl Mapping<'_> {
+    /// The path's last component, without the mark of a file that was replaced while it ran.
+    pub fn file_name(&self) -> &[u8] {
+        let path = self.path.strip_suffix(b" (deleted)").unwrap_or(self.path);
+        path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+    }
+
+    pub fn is_kernel_image(&self) -> bool {
+        matches!(self.path.strip_prefix(b"[kernel.kallsyms]"), Some(b"" | b"_text" | b"_stext"))
+    }
+
+    /// Whether the memory is backed by no file of its own. Programs move their text to such memory to get huge pages.
+    pub fn is_anonymous(&self) -> bool {
+        let prefixes = [
+            "//anon",
+            "[anon",
+            "[heap",
+            "[stack",
+            "/anon_hugepage",
+            "/dev/zero",
+            "/SYSV",
+            "/memfd:",
+            "/dev/hugepages/",
+        ];
+        prefixes.iter().any(|prefix| self.path.starts_with(prefix.as_bytes()))
+            || self.file_name().starts_with(b"libhugetlbfs.tmp")
+    }
+}

@@ -1,0 +1,69 @@
+//! What became of the samples that touched one binary. A sample with a repeat count weighs that much in every figure.
+
+use super::recording::Examples;
+use crate::base::add;
+use crate::base::address::CodeAddress;
+
+#[derive(Default)]
+pub struct Statistics {
+    /// Samples taken at the binary's addresses, for a trace that has no mappings to tell.
+    pub located: u64,
+    /// Samples that were counted, with and without a call stack.
+    pub with_stack: u64,
+    pub without_stack: u64,
+    /// Samples that were dropped because their stack may lack a frame.
+    pub in_prologue: u64,
+    /// Samples whose frames were taken for file offsets on a guess.
+    pub guessed_offsets: u64,
+    /// Samples without branches that were left out because their address looks like an offset into an unnamed file.
+    pub unplaced_offsets: u64,
+    /// Samples whose newest branch entry was there twice.
+    pub repeated_branches: u64,
+    /// Stacks that were taken later than their branches: those that were repaired, and those that lost their callers.
+    pub repaired_stacks: u64,
+    pub shortened_stacks: u64,
+    pub truncated_stacks: u64,
+    /// Stacks that end without ever leaving the binary, and not at perf's limit.
+    pub rootless_stacks: u64,
+    pub bad_returns: Examples<CodeAddress>,
+    /// Branch entries that leave from a branch instruction; and those that do not, or that split an instruction.
+    pub fitting: u64,
+    pub misfits: Examples<CodeAddress>,
+    /// Runs that go backwards, or through a call, jump or return.
+    pub impossible_runs: Examples<(CodeAddress, CodeAddress)>,
+    /// Calls that had not returned when the sample was taken, and how many of them its stack lacks.
+    pub open_calls: u64,
+    pub open_calls_missing: u64,
+}
+
+impl Statistics {
+    pub fn merge(&mut self, other: Self) {
+        add(&mut self.located, other.located);
+        add(&mut self.with_stack, other.with_stack);
+        add(&mut self.without_stack, other.without_stack);
+        add(&mut self.in_prologue, other.in_prologue);
+        add(&mut self.guessed_offsets, other.guessed_offsets);
+        add(&mut self.unplaced_offsets, other.unplaced_offsets);
+        add(&mut self.repeated_branches, other.repeated_branches);
+        add(&mut self.repaired_stacks, other.repaired_stacks);
+        add(&mut self.shortened_stacks, other.shortened_stacks);
+        add(&mut self.truncated_stacks, other.truncated_stacks);
+        add(&mut self.rootless_stacks, other.rootless_stacks);
+        self.bad_returns.merge(other.bad_returns);
+        add(&mut self.fitting, other.fitting);
+        self.misfits.merge(other.misfits);
+        self.impossible_runs.merge(other.impossible_runs);
+        add(&mut self.open_calls, other.open_calls);
+        add(&mut self.open_calls_missing, other.open_calls_missing);
+    }
+
+    /// The branch entries in the binary.
+    pub fn branches(&self) -> u64 {
+        self.fitting.saturating_add(self.misfits.count)
+    }
+
+    /// The share of the branch entries in the binary that do not fit its code.
+    pub fn misfit_share(&self) -> f64 {
+        self.misfits.count as f64 / self.branches().max(1) as f64
+    }
+}

@@ -1,0 +1,218 @@
+//! The stages in order. What a stage consumes it takes by value, so that it is freed before the next one starts.
+//!
+//! ```text
+//! open -> aggregate -> symbolize -> generate -> refine -> write
+//! ```
+
+pub mod timing;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use timing::Stages;
+
+use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
+use crate::base::{limits, memory};
+use crate::binary::Binary;
+use crate::diagnose::reading::Reading;
+use crate::diagnose::{Account, ProfileAccount};
+use crate::formats::codec::{self, Stored};
+use crate::io::input::Source;
+use crate::model::counts::Counts;
+use crate::model::profile::{Profile, Shape};
+use crate::model::settings::{Mode, Settings};
+use crate::model::symbols::Symbolized;
+use crate::model::symbols::sizes::Sizes;
+use crate::report::Digest;
+use crate::report::lines::HotLines;
+use crate::stages::aggregate::{Aggregator, SampleSources};
+use crate::stages::write::Product;
+use crate::stages::{generate, open, refine, symbolize};
+
+pub struct Inputs {
+    pub binaries: Vec<PathBuf>,
+    pub counts: CountSources,
+}
+
+pub enum CountSources {
+    Samples(SampleSources),
+    /// For one binary, in [`Mode::Refine`].
+    Profile(Source),
+}
+
+/// Takes each binary's product, in order, as soon as it is made. It may complete the account, and run further stages.
+pub type Receiver<'a> = &'a mut (dyn FnMut(Product, &mut ProfileAccount, &mut Stages) -> Result<()> + Send);
+
+pub struct Pipeline<'a> {
+    pub settings: &'a Settings,
+    pub stages: Stages<'a>,
+    /// Present if a report is to be made, and then gains what it shows of each profile.
+    pub digests: Option<&'a mut Vec<Digest>>,
+}
+
+impl Pipeline<'_> {
+    /// Runs on the current thread pool.
+    pub fn run(mut self, inputs: Inputs, receive: Receiver) -> Result<Account> {
+        let start = Instant::now();
+        let settings = self.settings;
+        let open_all = || inputs.binaries.iter().map(|path| open::open(path, &settings.open)).collect();
+        let binaries: Vec<Binary> = self.stages.run("open", open_all)?;
+        let profiles = match inputs.counts {
+            CountSources::Samples(sources) => self.run_on_samples(binaries, sources, receive)?,
+            CountSources::Profile(source) => {
+                let binary = binaries.into_iter().next().expect("a stored profile comes with one binary");
+                let mut account = Reading::default().into_account(&binary, true, settings);
+                let product = self.refine_stored(binary, source, &mut account)?;
+                receive(product, &mut account, &mut self.stages)?;
+                vec![account]
+            }
+        };
+        Ok(Account {
+            profgen_version: env!("CARGO_PKG_VERSION"),
+            profiles,
+            stages: self.stages.finished,
+            seconds: start.elapsed().as_secs_f64(),
+            peak_rss_bytes: memory::resident_bytes().map(|(_, peak)| peak),
+        })
+    }
+
+    fn run_on_samples(
+        &mut self,
+        binaries: Vec<Binary>,
+        sources: SampleSources,
+        receive: Receiver,
+    ) -> Result<Vec<ProfileAccount>> {
+        let settings = self.settings;
+        let aggregator = Aggregator {
+            binaries: &binaries,
+            settings: &settings.aggregate,
+            offsets: settings.offsets,
+            compat: settings.compat,
+            watcher: self.stages.watcher,
+        };
+        let aggregated = self.stages.run("aggregate", || aggregator.aggregate(sources))?;
+
+        // A binary without samples fails the run before any work is spent on the others.
+        let is_only_binary = binaries.len() == 1;
+        let mut pending = Vec::new();
+        for (binary, (counts, facts)) in binaries.into_iter().zip(aggregated) {
+            let reading = Reading::of(facts, settings);
+            reading.check(&binary, settings)?;
+            let account = reading.into_account(&binary, is_only_binary, settings);
+            pending.push((binary, counts, account));
+        }
+
+        let mut accounts = Vec::new();
+        for (binary, counts, mut account) in pending {
+            account.unsymbolized = settings.mode == Mode::Count;
+            let symbolize = || symbolize::symbolize(&binary, &counts, &settings.symbolize()).of_kind(ErrorKind::Binary);
+            let symbolized = self.stages.run("symbolize", symbolize)?;
+            account.note_symbols(&binary, &symbolized.symbols);
+            let product = if account.unsymbolized {
+                self.list_counters(binary, counts, symbolized, &mut account)?
+            } else {
+                self.generate(binary, counts, symbolized, &mut account)?
+            };
+            receive(product, &mut account, &mut self.stages)?;
+            accounts.push(account);
+        }
+        Ok(accounts)
+    }
+
+    fn list_counters(
+        &mut self,
+        mut binary: Binary,
+        counts: Counts,
+        symbolized: Symbolized,
+        account: &mut ProfileAccount,
+    ) -> Result<Product> {
+        let Settings { generate: settings, compat, offsets, .. } = self.settings;
+        let Symbolized { names, symbols, .. } = symbolized;
+        let close_debug_files = binary.debug_info.take_files();
+        close_debug_files().of_kind(ErrorKind::Binary)?;
+        let list = || generate::unsymbolized(binary, counts, names, symbols, settings, *compat, *offsets);
+        let counters = self.stages.run("generate", list)?;
+        account.contexts = counters.contexts();
+        Ok(Product::Counters(counters))
+    }
+
+    fn generate(
+        &mut self,
+        mut binary: Binary,
+        counts: Counts,
+        symbolized: Symbolized,
+        account: &mut ProfileAccount,
+    ) -> Result<Product> {
+        let settings = self.settings;
+        let Symbolized { names, symbols, sizes } = symbolized;
+        let symbol_list = self.symbol_list(&binary)?;
+        let mut lines = None;
+        if self.digests.is_some() {
+            lines = Some(self.stages.run("report", || Ok(HotLines::of(&binary, &symbols.survey)))?);
+        }
+        let close_debug_files = binary.debug_info.take_files();
+        let generate = || generate::generate(binary, counts, names, symbols, &settings.generate, settings.compat);
+        let profile = self.stages.run("generate", || {
+            let (profile, closed) = rayon::join(generate, close_debug_files);
+            closed.of_kind(ErrorKind::Binary)?;
+            profile
+        })?;
+        self.digest(&profile, lines)?;
+        self.refine(profile, sizes, symbol_list, account)
+    }
+
+    fn refine_stored(&mut self, binary: Binary, source: Source, account: &mut ProfileAccount) -> Result<Product> {
+        let settings = self.settings;
+        let name = source.name();
+        let read = || codec::read(source, settings.compat.new_names());
+        let Stored { mut profile, doubt } = self.stages.run("read", read)?;
+        profile.traits.has_fs_discriminators = binary.has_fs_discriminators;
+        account.context_sensitive = profile.shape == Shape::Contexts;
+        account.probe_based = profile.traits.is_probe_based;
+        account.note_stored_profile(&name, doubt);
+        account.note_debug_info(&binary);
+        let symbol_list = self.symbol_list(&binary)?;
+        let measure = || symbolize::sizes_for(binary, &mut profile, &settings.symbolize()).of_kind(ErrorKind::Binary);
+        let sizes = self.stages.run("symbolize", measure)?;
+        self.digest(&profile, None)?;
+        self.refine(profile, sizes, symbol_list, account)
+    }
+
+    fn symbol_list(&self, binary: &Binary) -> Result<Vec<u8>> {
+        if !self.settings.write.lists_symbols {
+            return Ok(Vec::new());
+        }
+        symbolize::symbol_list(binary).of_kind(ErrorKind::Binary)
+    }
+
+    fn digest(&mut self, profile: &Profile, lines: Option<HotLines>) -> Result<()> {
+        if let Some(digests) = &mut self.digests {
+            digests.push(self.stages.run("report", || Ok(Digest::of(profile, lines)))?);
+        }
+        Ok(())
+    }
+
+    fn refine(
+        &mut self,
+        profile: Profile,
+        sizes: Option<Sizes>,
+        symbol_list: Vec<u8>,
+        account: &mut ProfileAccount,
+    ) -> Result<Product> {
+        let settings = self.settings;
+        let profile = self.stages.run("refine", || Ok(refine::refine(profile, sizes, &settings.refine)))?;
+        account.note_profile(&profile, settings)?;
+        Ok(Product::Profile { profile: Box::new(profile), symbol_list })
+    }
+}
+
+/// Runs `work` on a pool of its own, whose threads are gone when it returns. Without a count, there is one per core.
+pub fn with_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let builder =
+        rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).stack_size(limits::THREAD_STACK_BYTES);
+    let outcome = builder.build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(work));
+    outcome.map_err(|error| {
+        let error = Error::new(format_args!("cannot start the worker threads: {error}"));
+        error.of_kind(ErrorKind::System).remedy(Remedy::FewerThreads)
+    })?
+}

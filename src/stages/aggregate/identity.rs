@@ -1,0 +1,91 @@
+//! What can be told of a mapped file before any of its samples is read: whether it is a binary, and where that lies.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::base::address::RuntimeAddress;
+use crate::base::build_id::BuildId;
+use crate::binary::Binary;
+use crate::formats::elf::ElfFile;
+use crate::formats::trace::event::Mapping;
+
+/// Whether a mapped file is a binary, by all but its branches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Identity {
+    /// The file that is at its path now is another, though it may have been replaced since.
+    Doubtful,
+    Unknown,
+    Same,
+}
+
+/// The names that a binary's mappings may have: as given, and with links resolved.
+pub fn names_of(binary: &Binary) -> Vec<Vec<u8>> {
+    let paths = [Some(binary.path.clone()), binary.path.canonicalize().ok()];
+    paths.iter().flatten().filter_map(|path| path.file_name()).map(|name| name.as_bytes().to_vec()).collect()
+}
+
+/// Whether the IDs are the same, if there are two to compare.
+pub fn compare_ids(binary: &Binary, recorded: Option<&BuildId>) -> Option<bool> {
+    Some(binary.build_id.as_ref()?.matches(recorded?))
+}
+
+/// Whether the recorded path leads to the very file that was given.
+pub fn is_same_file(binary: &Binary, recorded: &[u8]) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    local_path(recorded).and_then(inode).is_some_and(|found| Some(found) == inode(&binary.path))
+}
+
+/// Compares the binary with the file that this machine has at a recorded path.
+pub fn compare_with_local_file(binary: &Binary, recorded: &[u8]) -> Identity {
+    let Some(path) = local_path(recorded) else { return Identity::Unknown };
+    let Ok(local) = ElfFile::open(path) else { return Identity::Unknown };
+    let is_same = match compare_ids(binary, local.build_id.as_ref()) {
+        Some(verdict) => verdict,
+        None => is_same_file(binary, recorded) || have_same_bytes(path, &binary.path).unwrap_or(false),
+    };
+    if is_same { Identity::Same } else { Identity::Doubtful }
+}
+
+fn local_path(recorded: &[u8]) -> Option<&Path> {
+    Some(Path::new(OsStr::from_bytes(recorded))).filter(|path| path.is_absolute() && path.is_file())
+}
+
+fn have_same_bytes(first: &Path, second: &Path) -> io::Result<bool> {
+    if first.metadata()?.len() != second.metadata()?.len() {
+        return Ok(false);
+    }
+    let mut first = BufReader::new(File::open(first)?);
+    let mut second = BufReader::new(File::open(second)?);
+    loop {
+        let (ours, theirs) = (first.fill_buf()?, second.fill_buf()?);
+        let len = ours.len().min(theirs.len());
+        if len == 0 || ours[..len] != theirs[..len] {
+            return Ok(ours.is_empty() && theirs.is_empty());
+        }
+        first.consume(len);
+        second.consume(len);
+    }
+}
+
+/// The runtime address that a mapping of the binary gives to code address 0.
+///
+/// Where the mapping could be of several segments, it is taken for one that leaves the binary where it was linked, or
+/// where the process had it `before`.
+pub fn code_start(binary: &Binary, mapping: &Mapping, before: Option<RuntimeAddress>) -> Option<RuntimeAddress> {
+    // The kernel's mapping starts at its text, and has an address in place of an offset.
+    if mapping.is_kernel_image() {
+        return Some(mapping.start);
+    }
+    let base = binary.layout.base.0;
+    let addresses = binary.layout.mapping_addresses(mapping.offset, mapping.size);
+    let starts: Vec<_> = addresses
+        .iter()
+        .map(|mapped| RuntimeAddress(mapping.start.0.wrapping_sub(mapped.0.wrapping_sub(base))))
+        .collect();
+    let expected = if binary.is_position_independent { before } else { Some(RuntimeAddress(base)) };
+    expected.filter(|expected| starts.contains(expected)).or(starts.first().copied())
+}
