@@ -14,7 +14,7 @@ use crate::base::{add, lock, unshare};
 use crate::diagnose::{Printable, percent, thousands};
 use crate::formats::trace::event::Mapping;
 use crate::formats::trace::spaces::{Load, Space};
-use crate::formats::trace::{self, Claims, Sample, Sink};
+use crate::formats::trace::{self, FileMatcher, Sample, Sink};
 use crate::io::input::Source;
 use crate::model::facts::recording::{FileId, Recording};
 use crate::model::settings::TraceSettings;
@@ -77,14 +77,14 @@ struct File {
     samples: u64,
 }
 
-struct NoClaims;
+struct NoBinaries;
 
-impl Claims for NoClaims {
+impl FileMatcher for NoBinaries {
     fn assumed(&self) -> Vec<Load> {
         Vec::new()
     }
 
-    fn claim(&self, _: &Mapping, _: impl FnMut() -> FileId) -> Option<Load> {
+    fn place(&self, _: &Mapping, _: impl FnMut() -> FileId) -> Option<Load> {
         None
     }
 }
@@ -117,7 +117,8 @@ pub fn run(options: &InspectOptions, out: &mut (impl Write + Send)) -> Result<()
             let source = Source::Path(path.clone());
             let name = source.name();
             let new_sink = || Printer(options.samples.then_some(&shared));
-            let read = trace::read(source, &TraceSettings::default(), &Terminal::new(true, false), &NoClaims, new_sink);
+            let read =
+                trace::read(source, &TraceSettings::default(), &Terminal::new(true, false), &NoBinaries, new_sink);
             let (recording, _) = read.in_file(&name)?;
             recordings.push((name.display().to_string(), recording));
         }
@@ -137,11 +138,11 @@ impl Contents {
         let (mut events, mut files) = (BTreeMap::<_, Event>::new(), BTreeMap::<_, u64>::new());
         for (path, mut recording) in recordings {
             let sampled_files = recording.take_files();
-            let census = &recording.census;
-            add(&mut contents.samples, census.samples);
-            add(&mut contents.samples_with_branch_stacks, census.with_branches);
-            add(&mut contents.samples_with_call_stacks, census.with_stacks);
-            for (name, counts) in &census.events {
+            let totals = &recording.totals;
+            add(&mut contents.samples, totals.samples);
+            add(&mut contents.samples_with_branch_stacks, totals.with_branches);
+            add(&mut contents.samples_with_call_stacks, totals.with_stacks);
+            for (name, counts) in &totals.events {
                 let event =
                     events.entry(name.clone()).or_insert_with(|| Event { name: text(name), ..Event::default() });
                 add(&mut event.samples, counts.samples);
@@ -152,14 +153,14 @@ impl Contents {
                 let key = (text(&file.path), file.build_id.as_ref().map(ToString::to_string));
                 add(files.entry(key).or_default(), file.samples);
             }
-            let (samples, damaged_samples) = (census.samples, census.damaged.count);
+            let (samples, damaged_samples) = (totals.samples, totals.damaged.count);
             contents.traces.push(Trace {
                 path,
                 format: recording.format,
                 samples,
                 damaged_samples,
                 lost_records: recording.lost,
-                unrecognized: census.unrecognized.count,
+                unrecognized: totals.unrecognized.count,
                 cut: recording.cut,
             });
         }

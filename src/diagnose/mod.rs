@@ -5,7 +5,7 @@
 mod advice;
 mod display;
 pub mod errors;
-pub mod reading;
+pub mod inputs;
 pub mod stages;
 mod stored;
 pub mod warning;

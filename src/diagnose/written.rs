@@ -67,7 +67,7 @@ impl ProfileAccount {
             return;
         }
 
-        let ranges = &symbols.survey.ranges;
+        let ranges = &symbols.sampled.ranges;
         let is_known = |start| binary.functions.containing(start).is_some() || symbols.source_map.at(start).is_some();
         let unknown = || ranges.iter().filter(|&&((start, _), _)| !is_known(start));
         let (lost, all) = (sum(unknown().map(|&(_, count)| count)), sum(ranges.iter().map(|&(_, count)| count)));
@@ -100,7 +100,7 @@ impl ProfileAccount {
     /// A profile counts lines from the first of their function, and has linkage names. Line tables alone give neither.
     fn note_missing_first_lines(&mut self, binary: &Binary, symbols: &Symbols, all_counts: u64) {
         let mut lost = 0;
-        for &((start, _), count) in &symbols.survey.ranges {
+        for &((start, _), count) in &symbols.sampled.ranges {
             let function = binary.functions.function_at(start);
             if function.is_some_and(|function| symbols.without_first_line.binary_search(&function).is_ok()) {
                 add(&mut lost, count);

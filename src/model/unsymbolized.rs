@@ -3,7 +3,7 @@
 use super::layout::Layout;
 use super::profile::tree::{NodeId, Tree};
 use super::settings::OffsetSettings;
-use super::symbols::survey::PairCount;
+use super::symbols::sampled::PairCount;
 use super::tallies::Tallies;
 use crate::base::address::{CodeAddress, ElfAddress};
 

@@ -14,12 +14,12 @@ use timing::Stages;
 use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
 use crate::base::{limits, memory};
 use crate::binary::Binary;
-use crate::diagnose::reading::Reading;
+use crate::diagnose::inputs::InputSummary;
 use crate::diagnose::{Account, ProfileAccount};
 use crate::formats::codec::{self, Stored};
 use crate::io::input::Source;
 use crate::model::counts::Counts;
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 use crate::model::settings::{Mode, Settings};
 use crate::model::symbols::Symbolized;
 use crate::model::symbols::sizes::Sizes;
@@ -61,7 +61,7 @@ impl Pipeline<'_> {
             CountSources::Samples(sources) => self.run_on_samples(binaries, sources, receive)?,
             CountSources::Profile(source) => {
                 let binary = binaries.into_iter().next().expect("a stored profile comes with one binary");
-                let mut account = Reading::default().into_account(&binary, true, settings);
+                let mut account = InputSummary::default().into_account(&binary, true, settings);
                 let product = self.refine_stored(binary, source, &mut account)?;
                 receive(product, &mut account, &mut self.stages)?;
                 vec![account]
@@ -96,9 +96,9 @@ impl Pipeline<'_> {
         let is_only_binary = binaries.len() == 1;
         let mut pending = Vec::new();
         for (binary, (counts, facts)) in binaries.into_iter().zip(aggregated) {
-            let reading = Reading::of(facts, settings);
-            reading.check(&binary, settings)?;
-            let account = reading.into_account(&binary, is_only_binary, settings);
+            let summary = InputSummary::of(facts, settings);
+            summary.check(&binary, settings)?;
+            let account = summary.into_account(&binary, is_only_binary, settings);
             pending.push((binary, counts, account));
         }
 
@@ -148,7 +148,7 @@ impl Pipeline<'_> {
         let symbol_list = self.symbol_list(&binary)?;
         let mut lines = None;
         if self.digests.is_some() {
-            lines = Some(self.stages.run("report", || Ok(HotLines::of(&binary, &symbols.survey)))?);
+            lines = Some(self.stages.run("report", || Ok(HotLines::of(&binary, &symbols.sampled)))?);
         }
         let close_debug_files = binary.debug_info.take_files();
         let generate = || generate::generate(binary, counts, names, symbols, &settings.generate, settings.compat);
@@ -167,7 +167,7 @@ impl Pipeline<'_> {
         let read = || codec::read(source, settings.compat.new_names());
         let Stored { mut profile, doubt } = self.stages.run("read", read)?;
         profile.traits.has_fs_discriminators = binary.has_fs_discriminators;
-        account.context_sensitive = profile.shape == Shape::Contexts;
+        account.context_sensitive = profile.structure == Structure::Contexts;
         account.probe_based = profile.traits.is_probe_based;
         account.note_stored_profile(&name, doubt);
         account.note_debug_info(&binary);

@@ -15,8 +15,8 @@ use crate::diagnose::percent;
 use crate::formats::dwarf::locate::Locator;
 use crate::formats::dwarf::suffixes::source_name;
 use crate::formats::elf::symbols::canonical_name;
+use crate::model::symbols::sampled::SampledCode;
 use crate::model::symbols::spans::{Span, sweep};
-use crate::model::symbols::survey::Survey;
 
 /// Only the most often executed instructions are looked up.
 const INSTRUCTIONS: usize = 50_000;
@@ -43,8 +43,8 @@ pub struct Line {
 
 impl HotLines {
     /// The profile does not depend on these lines, so a failure is only noted.
-    pub fn of(binary: &Binary, survey: &Survey) -> Self {
-        Self::look_up(binary, survey).unwrap_or_else(|error| Self::absent(explain(&error)))
+    pub fn of(binary: &Binary, sampled: &SampledCode) -> Self {
+        Self::look_up(binary, sampled).unwrap_or_else(|error| Self::absent(explain(&error)))
     }
 
     pub fn absent(cause: impl std::fmt::Display) -> Self {
@@ -63,9 +63,9 @@ impl HotLines {
             .collect()
     }
 
-    fn look_up(binary: &Binary, survey: &Survey) -> Result<Self> {
+    fn look_up(binary: &Binary, sampled: &SampledCode) -> Result<Self> {
         let mut spans = Vec::new();
-        let ranges = survey.ranges.iter().map(|&((start, last), count)| (start..last.next(), count));
+        let ranges = sampled.ranges.iter().map(|&((start, last), count)| (start..last.next(), count));
         sweep(ranges, &mut Vec::new(), |span| spans.push(span));
         spans.retain(|span| span.count != 0);
         spans.sort_by_key(|span| Reverse(span.count));

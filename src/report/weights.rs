@@ -2,7 +2,7 @@
 
 use crate::base::sum;
 use crate::model::profile::tree::{NodeId, Tree, attribute};
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 
 pub struct Weights<'a> {
     pub profile: &'a Profile,
@@ -32,8 +32,8 @@ impl<'a> Weights<'a> {
 
     /// Leaves out the inlinees that an earlier run copied into their function's own profile.
     pub fn children(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let Profile { tree, shape, .. } = self.profile;
-        let has_inlinees = *shape == Shape::Nested && node != Tree::ROOT;
+        let Profile { tree, structure, .. } = self.profile;
+        let has_inlinees = *structure == Structure::Nested && node != Tree::ROOT;
         let is_copied = move |child| has_inlinees && tree.attributes(child) & attribute::DUPLICATED_INTO_BASE != 0;
         tree.children(node).filter(move |&child| !is_copied(child))
     }

@@ -9,7 +9,7 @@ use super::binary_records::{self, Encoder};
 use super::listing::Listing;
 use super::sections::*;
 use crate::model::compat::Compat;
-use crate::model::profile::Shape;
+use crate::model::profile::Structure;
 use crate::model::profile::summary::{CUTOFFS, Summary};
 use crate::model::profile::tree::NodeId;
 use crate::model::settings::{Format, OLDEST_VERSION, WriteSettings};
@@ -33,7 +33,7 @@ pub fn write_extensible(
     out: &mut (impl Write + Seek),
 ) -> io::Result<()> {
     let (profile, traits) = (listing.profile, listing.profile.traits);
-    let has_contexts = profile.shape == Shape::Contexts;
+    let has_contexts = profile.structure == Structure::Contexts;
     let has_vtables = settings.has_vtables;
     let uses_md5 = settings.uses_md5 || profile.names().are_hashes;
     let flag = |is_set: bool, bits: u64| if is_set { bits } else { 0 };
@@ -130,13 +130,13 @@ impl<'a, W: Write> Writer<'a, W> {
 
     fn context_table(&mut self) -> io::Result<()> {
         let listing = self.listing;
-        let contexts = if listing.profile.shape == Shape::Contexts { &listing.by_context[..] } else { &[] };
+        let contexts = if listing.profile.structure == Structure::Contexts { &listing.by_context[..] } else { &[] };
         self.numbers([contexts.len() as u64])?;
         contexts.iter().try_for_each(|&node| self.encoded(|encoder, out| encoder.context(node, out)))
     }
 
     fn offsets(&mut self, mut offsets: Vec<[u64; 2]>) -> io::Result<()> {
-        if self.listing.profile.shape == Shape::Contexts {
+        if self.listing.profile.structure == Structure::Contexts {
             offsets.sort_unstable();
         }
         self.numbers([offsets.len() as u64])?;

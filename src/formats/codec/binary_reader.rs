@@ -14,7 +14,7 @@ use crate::model::profile::names::{Guid, NameId, Names};
 use crate::model::profile::samples::{Counted, Samples};
 use crate::model::profile::summary::Summary;
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::profile::{Profile, Shape, Traits};
+use crate::model::profile::{Profile, Structure, Traits};
 use crate::model::settings::{Format, NEWEST_VERSION, OLDEST_VERSION};
 
 pub fn read(file: &[u8], names: Names) -> Result<Stored> {
@@ -25,7 +25,7 @@ pub fn read(file: &[u8], names: Names) -> Result<Stored> {
         return Err(Error::new(format_args!("the profile has version {version}, and profgen reads versions {known}"))
             .fix("convert it with `llvm-profdata merge --sample --text`"));
     }
-    let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(names));
+    let profile = Profile::new(Structure::Nested, Traits::default(), Tree::new(names));
     let mut reader = Reader { profile, names: Vec::new(), contexts: Vec::new(), has_vtables: false, stated_sum: None };
     if format_of(file) == Some(Format::Binary) {
         let mut read_all = || {
@@ -141,7 +141,8 @@ impl Reader {
     fn section(&mut self, kind: u64, flags: u64, input: &mut Input) -> Result<()> {
         match kind {
             SUMMARY => {
-                self.profile.shape = if flags & SUMMARY_FULL_CONTEXTS != 0 { Shape::Contexts } else { Shape::Nested };
+                self.profile.structure =
+                    if flags & SUMMARY_FULL_CONTEXTS != 0 { Structure::Contexts } else { Structure::Nested };
                 self.profile.traits.is_preinlined = flags & SUMMARY_PREINLINED != 0;
                 self.has_vtables = flags & SUMMARY_VTABLES != 0;
                 self.stated_sum = Some(input.summary_sum()?);
@@ -196,14 +197,14 @@ impl Reader {
     }
 
     fn top_level(&mut self, input: &mut Input) -> Result<NodeId> {
-        match self.profile.shape {
-            Shape::Contexts => input.item(&self.contexts),
-            Shape::Nested => Ok(self.profile.tree.base(input.item(&self.names)?)),
+        match self.profile.structure {
+            Structure::Contexts => input.item(&self.contexts),
+            Structure::Nested => Ok(self.profile.tree.base(input.item(&self.names)?)),
         }
     }
 
     fn inlinee(&mut self, input: &mut Input, parent: NodeId, depth: usize) -> Result<NodeId> {
-        super::check_nesting(self.profile.shape, depth + 1)?;
+        super::check_nesting(self.profile.structure, depth + 1)?;
         let (call, name) = (input.location()?, input.item(&self.names)?);
         Ok(self.profile.tree.child(parent, name, call))
     }
@@ -248,7 +249,7 @@ impl Reader {
         if flags & METADATA_ATTRIBUTES != 0 {
             self.profile.tree.set_attributes(node, input.number()? as u8);
         }
-        for _ in 0..if self.profile.shape == Shape::Nested { input.number()? } else { 0 } {
+        for _ in 0..if self.profile.structure == Structure::Nested { input.number()? } else { 0 } {
             let inlinee = self.inlinee(input, node, depth)?;
             self.metadata(input, inlinee, flags, depth + 1)?;
         }

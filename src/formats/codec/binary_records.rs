@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::listing::Listing;
 use super::sections::{METADATA_ATTRIBUTES, METADATA_CHECKSUMS};
 use crate::base::varint;
-use crate::model::profile::Shape;
+use crate::model::profile::Structure;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Ranks};
 use crate::model::profile::samples::Counted;
@@ -30,7 +30,11 @@ impl<'a> Encoder<'a> {
     /// How a top-level profile is referred to: by its place in the table of contexts, or in that of names.
     pub fn id(&self, context_index: u32, node: NodeId) -> u64 {
         let profile = self.listing.profile;
-        if profile.shape == Shape::Contexts { context_index.into() } else { self.index(profile.tree.name(node)) }
+        if profile.structure == Structure::Contexts {
+            context_index.into()
+        } else {
+            self.index(profile.tree.name(node))
+        }
     }
 
     pub fn context(&self, node: NodeId, out: &mut Vec<u8>) {
@@ -57,7 +61,7 @@ impl<'a> Encoder<'a> {
         if flags & METADATA_ATTRIBUTES != 0 {
             numbers([profile.tree.attributes(node).into()], out);
         }
-        if profile.shape == Shape::Nested {
+        if profile.structure == Structure::Nested {
             self.inlinees(node, out, |id, inlinee, out| self.metadata(id, inlinee, flags, out));
         }
     }

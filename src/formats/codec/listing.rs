@@ -9,7 +9,7 @@ use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Ranks};
 use crate::model::profile::samples::{Counted, Entry, Packed};
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 
 pub struct Listing<'a> {
     pub profile: &'a Profile,
@@ -39,7 +39,7 @@ impl<'a> Listing<'a> {
         let (tree, sorted_names) = (&profile.tree, profile.names().sorted());
         let ranks = Ranks::of(&sorted_names, sorted_names.len());
         let (mut by_context, mut parents) = (Vec::new(), Vec::new());
-        if profile.shape == Shape::Nested {
+        if profile.structure == Structure::Nested {
             by_context = profile.top_level();
             by_context.sort_unstable_by_key(|&node| ranks.get(tree.name(node)));
         } else {

@@ -17,7 +17,7 @@ use crate::base::limits;
 use crate::io::input::{Source, open_buffered};
 use crate::model::compat::Compat;
 use crate::model::profile::names::Names;
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 use crate::model::settings::{Format, WriteSettings};
 
 /// `symbol_list` is the section of that name, for the formats that have one.
@@ -32,7 +32,7 @@ pub fn write(
     match settings.format {
         Format::Text => text::write(&listing, out)?,
         Format::Extbinary => binary::write_extensible(&listing, symbol_list, settings, compat, out)?,
-        Format::Binary if profile.traits.is_probe_based || profile.shape == Shape::Contexts => {
+        Format::Binary if profile.traits.is_probe_based || profile.structure == Structure::Contexts => {
             return Err(Error::new("the plain binary format cannot hold probe-based profiles or unnested contexts")
                 .of_kind(ErrorKind::Settings)
                 .remedy(Remedy::RicherFormat));
@@ -82,9 +82,9 @@ pub fn read(source: Source, names: Names) -> Result<Stored> {
 }
 
 /// Whether a profile that is being read may have an inlinee at `depth`.
-fn check_nesting(shape: Shape, depth: usize) -> Result<()> {
-    match shape {
-        Shape::Contexts => Err(Error::new("a context has an inlinee of its own")),
+fn check_nesting(structure: Structure, depth: usize) -> Result<()> {
+    match structure {
+        Structure::Contexts => Err(Error::new("a context has an inlinee of its own")),
         _ if depth > limits::CONTEXT_DEPTH => {
             Err(Error::limit(format_args!("inlinees nest deeper than the limit of {}", limits::CONTEXT_DEPTH)))
         }

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 
 use super::context;
 use super::listing::Listing;
-use crate::model::profile::Shape;
+use crate::model::profile::Structure;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
 use crate::model::profile::tree::NodeId;
@@ -21,7 +21,7 @@ use crate::model::profile::tree::NodeId;
 pub fn write(listing: &Listing, out: &mut impl Write) -> io::Result<()> {
     let profile = listing.profile;
     for (_, node) in listing.top_level() {
-        let (open, close) = if profile.shape == Shape::Contexts { ("[", "]") } else { ("", "") };
+        let (open, close) = if profile.structure == Structure::Contexts { ("[", "]") } else { ("", "") };
         out.write_all(open.as_bytes())?;
         context::write(out, profile.names(), &listing.callers(node), profile.tree.name(node), true)?;
         let samples = listing.samples(node);

@@ -12,10 +12,10 @@ use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Names};
 use crate::model::profile::samples::{Counted, Samples};
 use crate::model::profile::tree::{NodeId, Tree, attribute};
-use crate::model::profile::{Profile, Shape, Traits};
+use crate::model::profile::{Profile, Structure, Traits};
 
 pub fn read(input: impl Read, names: Names) -> Result<Stored> {
-    let profile = Profile::new(Shape::Nested, Traits::default(), Tree::new(names));
+    let profile = Profile::new(Structure::Nested, Traits::default(), Tree::new(names));
     let mut reader = Reader { profile, open: Vec::new(), awaits_checksum: false };
     let mut input = BufReader::new(LastByte::new(input));
     for_each_line(&mut input, |line| reader.line(line))?;
@@ -94,7 +94,7 @@ impl Reader {
                 let (name, total) = counted(rest).ok_or_else(|| expected("LINE: NAME:TOTAL"))?;
                 let name = tree.names.intern(name);
                 let inlinee = tree.child(*node, name, location);
-                super::check_nesting(self.profile.shape, self.open.len())?;
+                super::check_nesting(self.profile.structure, self.open.len())?;
                 self.open.push((inlinee, Samples { total, ..Samples::default() }));
             }
         }
@@ -104,11 +104,11 @@ impl Reader {
     fn heading(&mut self, text: &[u8], is_first: bool) -> Result<()> {
         let parts = counted(text).and_then(|(rest, head)| Some((counted(rest)?, head)));
         let ((name, total), head) = parts.ok_or_else(|| expected("NAME:TOTAL:HEAD"))?;
-        let (shape, frames) = match name {
-            [b'[', context @ .., b']'] => (Shape::Contexts, context::parse(context)?),
-            _ => (Shape::Nested, vec![(name, Location::default())]),
+        let (structure, frames) = match name {
+            [b'[', context @ .., b']'] => (Structure::Contexts, context::parse(context)?),
+            _ => (Structure::Nested, vec![(name, Location::default())]),
         };
-        if std::mem::replace(&mut self.profile.shape, shape) != shape && !is_first {
+        if std::mem::replace(&mut self.profile.structure, structure) != structure && !is_first {
             return Err(Error::new("the profile mixes contexts with plain functions"));
         }
         let tree = &mut self.profile.tree;

@@ -18,7 +18,7 @@ use crate::base::sort_and_sum;
 use crate::base::text::{decimal, hex};
 use crate::model::profile::location::Location;
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::symbols::survey::PairCount;
+use crate::model::symbols::sampled::PairCount;
 use crate::model::unsymbolized::{Base, Item, Unsymbolized};
 
 impl Unsymbolized {

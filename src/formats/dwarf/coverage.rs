@@ -48,12 +48,12 @@ impl Coverage {
             .into_iter()
             .zip(0..)
             .flat_map(|(claim, unit)| claim.ranges.into_iter().map(move |range| (range, unit)));
-        Self { units: settle(ranges), discarding_unit }
+        Self { units: normalize(ranges), discarding_unit }
     }
 }
 
 /// The unit that has the addresses just below keeps going while it can. Otherwise the first unit wins.
-fn settle(claims: impl Iterator<Item = (CodeRange, u32)>) -> Vec<(CodeRange, u32)> {
+fn normalize(claims: impl Iterator<Item = (CodeRange, u32)>) -> Vec<(CodeRange, u32)> {
     let mut edges: Vec<_> = claims.flat_map(|(range, unit)| [(range.start, unit, 1), (range.end, unit, -1)]).collect();
     edges.sort_unstable();
     let mut open_claims = BTreeMap::<u32, i32>::new();
@@ -83,7 +83,7 @@ mod tests {
     #[test]
     fn a_unit_keeps_the_addresses_that_continue_its_own() {
         let claim = |start, end, unit| (CodeAddress(start)..CodeAddress(end), unit);
-        let settled = settle([claim(0, 20, 1), claim(10, 30, 0), claim(40, 50, 2), claim(40, 50, 1)].into_iter());
+        let settled = normalize([claim(0, 20, 1), claim(10, 30, 0), claim(40, 50, 2), claim(40, 50, 1)].into_iter());
         assert_eq!(settled, [claim(0, 20, 1), claim(20, 30, 0), claim(40, 50, 1)]);
     }
 }

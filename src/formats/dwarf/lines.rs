@@ -38,7 +38,7 @@ pub fn rows(unit: &Unit<Paged>, wanted: &[CodeRange], layout: &Layout) -> UnitRe
     })?;
     let mut rows = keeper.rows;
     rows.truncate(keeper.first_row);
-    settle(&mut rows, sequences);
+    normalize(&mut rows, sequences);
     Ok(rows)
 }
 
@@ -88,7 +88,7 @@ impl Keeper<'_> {
 }
 
 /// Sequences of merged or discarded code overlap others. An address belongs to the first one that ends above it.
-fn settle(rows: &mut Vec<Row>, mut sequences: Vec<Sequence>) {
+fn normalize(rows: &mut Vec<Row>, mut sequences: Vec<Sequence>) {
     sequences.sort_by_key(|sequence| sequence.end);
     let mut floor = CodeAddress(0);
     for sequence in sequences {

@@ -20,7 +20,7 @@ use crate::model::layout::Layout;
 use crate::model::profile::inline_paths::{InlinePaths, PathId};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Names};
-use crate::model::symbols::source_map::{Run, SourceMap};
+use crate::model::symbols::source_map::{SourceMap, SourceRange};
 
 /// What a location is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub enum Detail {
 struct Shared<'a> {
     names: &'a mut Names,
     paths: &'a mut InlinePaths,
-    runs: Vec<Run>,
+    runs: Vec<SourceRange>,
 }
 
 /// The wanted addresses of one unit, and the functions that may hold them.
@@ -96,7 +96,7 @@ impl DebugInfo {
     }
 
     /// The inline stack that LLVM's symbolizer finds in discarded code, wherever the binary's own code starts.
-    pub fn discarded_code(&self, names: &mut Names, paths: &mut InlinePaths) -> Result<Option<Run>> {
+    pub fn discarded_code(&self, names: &mut Names, paths: &mut InlinePaths) -> Result<Option<SourceRange>> {
         let Some(index) = self.coverage.discarding_unit else { return Ok(None) };
         let (address, shared) = (CodeAddress(IN_DISCARDED_CODE), Mutex::new(Shared { names, paths, runs: Vec::new() }));
         Session::new(&self.files).visit(self.units[index as usize], |unit| {
@@ -174,15 +174,19 @@ enum Frame {
 }
 
 impl Frame {
-    fn push_runs(self, range: CodeRange, rows: &[Row], runs: &mut Vec<Run>) {
+    fn push_runs(self, range: CodeRange, rows: &[Row], runs: &mut Vec<SourceRange>) {
         let (path, declared_line) = match self {
             Self::Nameless => return,
-            Self::Fixed(path, location) => return runs.push(Run { range, path, location }),
+            Self::Fixed(path, location) => return runs.push(SourceRange { range, path, location }),
             Self::Open(path, declared_line) => (path, declared_line),
         };
         let mut push = |range: CodeRange, line, discriminator| {
             if !range.is_empty() {
-                runs.push(Run { range, path, location: Location::from_line(line, declared_line, discriminator) });
+                runs.push(SourceRange {
+                    range,
+                    path,
+                    location: Location::from_line(line, declared_line, discriminator),
+                });
             }
         };
         let mut position = range.start;

@@ -23,7 +23,7 @@ use crate::base::address::RuntimeAddress;
 use crate::base::error::Result;
 use crate::base::watcher::Watcher;
 use crate::io::input::Source;
-use crate::model::facts::recording::{Census, EventCensus, FileId, Recording};
+use crate::model::facts::recording::{EventTotals, FileId, Recording, Totals};
 use crate::model::settings::TraceSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,11 +87,11 @@ pub trait Sink: Send {
 }
 
 /// Decides which mappings are of a binary of interest.
-pub trait Claims: Sync {
+pub trait FileMatcher: Sync {
     /// Where the binaries are taken to be until a mapping says otherwise.
     fn assumed(&self) -> Vec<Load>;
 
-    fn claim(&self, mapping: &Mapping, file: impl FnMut() -> FileId) -> Option<Load>;
+    fn place(&self, mapping: &Mapping, file: impl FnMut() -> FileId) -> Option<Load>;
 }
 
 /// Reads one trace on the current thread pool. Returns what it held, and each worker's sink.
@@ -99,20 +99,20 @@ pub fn read<S: Sink>(
     source: Source,
     settings: &TraceSettings,
     watcher: &dyn Watcher,
-    claims: &impl Claims,
+    matcher: &impl FileMatcher,
     new_sink: impl Fn() -> S + Sync,
 ) -> Result<(Recording, Vec<S>)> {
     let (input, format) = Input::open(source)?;
-    let tracker = tracker::Tracker::new(claims, settings, watcher, format == Format::Text);
+    let tracker = tracker::Tracker::new(matcher, settings, watcher, format == Format::Text);
     let pump = pump::Setup { block_len: settings.chunk_size as usize, watcher };
-    let new_worker = || Worker { settings, census: Census::default(), sink: new_sink() };
+    let new_worker = || Worker { settings, totals: Totals::default(), sink: new_sink() };
     let (mut recording, workers) = match format {
         Format::Text => text::read(input, tracker, pump, new_worker)?,
         Format::PerfData | Format::PerfPipe => perf_data::read(input, format, tracker, pump, new_worker)?,
     };
     let mut sinks = Vec::new();
     for worker in workers {
-        recording.census.merge(worker.census);
+        recording.totals.merge(worker.totals);
         sinks.push(worker.sink);
     }
     Ok((recording, sinks))
@@ -121,7 +121,7 @@ pub fn read<S: Sink>(
 /// What is done with each sample, whatever the format.
 struct Worker<'a, S> {
     settings: &'a TraceSettings,
-    census: Census,
+    totals: Totals,
     sink: S,
 }
 
@@ -153,24 +153,24 @@ impl<S: Sink> Worker<'_, S> {
         };
         let spaces = origin.spaces.of(pid);
         let file = spaces.iter().find_map(|space| space.file_at(sample.location));
-        let counts = EventCensus {
+        let counts = EventTotals {
             samples: sample.count,
             with_branches: if sample.branches.is_empty() { 0 } else { sample.count },
             with_stacks: if sample.frames.is_empty() { 0 } else { sample.count },
         };
-        self.census.count(counts, origin.event, file);
+        self.totals.count(counts, origin.event, file);
         if pid.is_none() {
-            add(&mut self.census.without_pid, sample.count);
+            add(&mut self.totals.without_pid, sample.count);
         }
 
         let choice = selection::choose(self.settings, sample, origin, pid);
         if choice == Choice::Other {
-            add(&mut self.census.not_selected, sample.count);
+            add(&mut self.totals.not_selected, sample.count);
         } else if sample.branches.is_empty() && !self.settings.uses_only_ips {
-            add(&mut self.census.without_branches, sample.count);
+            add(&mut self.totals.without_branches, sample.count);
         } else {
             if choice == Choice::ByAddress {
-                add(&mut self.census.selected_by_address, sample.count);
+                add(&mut self.totals.selected_by_address, sample.count);
             }
             self.sink.sample(sample, spaces);
         }

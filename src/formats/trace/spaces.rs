@@ -16,7 +16,7 @@ use crate::model::facts::recording::FileId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BinaryId(pub usize);
 
-/// A set of files whose samples are counted together for one binary. It means something only to the [`super::Claims`].
+/// A set of files whose samples are counted together for one binary. It means something only to the [`super::FileMatcher`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CandidateId(pub usize);
 

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::Claims;
+use super::FileMatcher;
 use super::event::{Event, Mapping};
 use super::spaces::{Change, MapChange, Spaces};
 use crate::base::address::RuntimeAddress;
@@ -14,7 +14,7 @@ use crate::model::facts::recording::{FileId, MappedFile, Recording};
 use crate::model::settings::TraceSettings;
 
 pub struct Tracker<'a, C> {
-    claims: &'a C,
+    matcher: &'a C,
     watcher: &'a dyn Watcher,
     pub spaces: Spaces,
     /// The spaces before any event.
@@ -26,11 +26,11 @@ pub struct Tracker<'a, C> {
     foreign_mappings: usize,
 }
 
-impl<'a, C: Claims> Tracker<'a, C> {
-    pub fn new(claims: &'a C, settings: &TraceSettings, watcher: &'a dyn Watcher, may_lack_pids: bool) -> Self {
-        let spaces = Spaces::new(claims.assumed(), may_lack_pids, &settings.pids);
+impl<'a, C: FileMatcher> Tracker<'a, C> {
+    pub fn new(matcher: &'a C, settings: &TraceSettings, watcher: &'a dyn Watcher, may_lack_pids: bool) -> Self {
+        let spaces = Spaces::new(matcher.assumed(), may_lack_pids, &settings.pids);
         Self {
-            claims,
+            matcher,
             watcher,
             first_spaces: spaces.clone(),
             spaces,
@@ -83,7 +83,7 @@ impl<'a, C: Claims> Tracker<'a, C> {
         let files = &mut self.files;
         let mut intern =
             || FileId(files.intern(MappedFile { path: mapping.path.to_vec(), build_id: mapping.build_id.clone() }));
-        let load = self.claims.claim(&mapping, &mut intern);
+        let load = self.matcher.place(&mapping, &mut intern);
         self.foreign_mappings += usize::from(load.is_none());
         Some(MapChange {
             task: mapping.task,

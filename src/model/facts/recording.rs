@@ -14,7 +14,7 @@ id_type! {
 #[derive(Default)]
 pub struct Recording {
     pub format: &'static str,
-    pub census: Census,
+    pub totals: Totals,
     /// Indexed by [`FileId`].
     pub files: Vec<MappedFile>,
     pub mapping_events: u64,
@@ -38,7 +38,7 @@ pub struct MappedFile {
 
 /// Counts of samples. Each worker keeps its own.
 #[derive(Default)]
-pub struct Census {
+pub struct Totals {
     pub samples: u64,
     pub with_branches: u64,
     pub with_stacks: u64,
@@ -50,7 +50,7 @@ pub struct Census {
     pub selected_by_address: u64,
     pub without_pid: u64,
     /// By name, which is empty if the trace does not say.
-    pub events: BTreeMap<Vec<u8>, EventCensus>,
+    pub events: BTreeMap<Vec<u8>, EventTotals>,
     /// Indexed by [`FileId`].
     pub by_file: Vec<u64>,
     /// Samples and events that could not be parsed.
@@ -60,7 +60,7 @@ pub struct Census {
 }
 
 #[derive(Default, Clone, Copy)]
-pub struct EventCensus {
+pub struct EventTotals {
     pub samples: u64,
     pub with_branches: u64,
     pub with_stacks: u64,
@@ -121,9 +121,9 @@ impl<T: Ord> Examples<T> {
     }
 }
 
-impl Census {
+impl Totals {
     #[inline]
-    pub fn count(&mut self, counts: EventCensus, event: &[u8], file: Option<FileId>) {
+    pub fn count(&mut self, counts: EventTotals, event: &[u8], file: Option<FileId>) {
         self.add_event(event, counts);
         if let Some(file) = file {
             self.add_file(file.0 as usize, counts.samples);
@@ -142,7 +142,7 @@ impl Census {
     }
 
     #[inline]
-    fn add_event(&mut self, name: &[u8], counts: EventCensus) {
+    fn add_event(&mut self, name: &[u8], counts: EventTotals) {
         add(&mut self.samples, counts.samples);
         add(&mut self.with_branches, counts.with_branches);
         add(&mut self.with_stacks, counts.with_stacks);
@@ -177,7 +177,7 @@ impl Recording {
 
     /// Gives up every file that the trace mentions, by id.
     pub fn take_files(&mut self) -> Vec<SampledFile> {
-        let counts = std::mem::take(&mut self.census.by_file);
+        let counts = std::mem::take(&mut self.totals.by_file);
         let with_count = |(index, MappedFile { path, build_id }): (usize, MappedFile)| SampledFile {
             id: FileId(index as u32),
             path,

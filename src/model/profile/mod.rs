@@ -19,7 +19,7 @@ use crate::base::add;
 
 /// What the nodes of a profile's tree are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum Structure {
     /// The root's children are functions, and every deeper node is an inlinee, counted in its parent's total.
     Nested,
     /// Each node that has samples is the profile of one calling context, and stands alone.
@@ -35,7 +35,7 @@ pub struct Traits {
 }
 
 pub struct Profile {
-    pub shape: Shape,
+    pub structure: Structure,
     pub traits: Traits,
     pub tree: Tree,
     pub store: Store,
@@ -51,8 +51,8 @@ const COMMON_SUM_BYTES: usize = 16;
 const COMMON_SUM_TOTAL: u64 = 1024;
 
 impl Profile {
-    pub fn new(shape: Shape, traits: Traits, tree: Tree) -> Self {
-        Self { shape, traits, tree, store: Store::default(), scratch: Vec::new(), sums: Vec::new() }
+    pub fn new(structure: Structure, traits: Traits, tree: Tree) -> Self {
+        Self { structure, traits, tree, store: Store::default(), scratch: Vec::new(), sums: Vec::new() }
     }
 
     pub fn names(&self) -> &Names {
@@ -83,7 +83,7 @@ impl Profile {
             samples.checksum = if samples.checksum == 0 { existing.checksum } else { samples.checksum };
             samples.entries.extend(existing.entries());
         }
-        samples.settle();
+        samples.normalize();
         self.replace_samples(node, &samples);
     }
 
@@ -149,9 +149,9 @@ impl Profile {
     /// The nodes that formats list as profiles of their own, in no particular order.
     pub fn top_level(&self) -> Vec<NodeId> {
         let mut nodes = Vec::new();
-        match self.shape {
-            Shape::Nested => nodes.extend(self.tree.children(Tree::ROOT)),
-            Shape::Contexts => self.tree.for_each_under(Tree::ROOT, &mut |node| nodes.push(node)),
+        match self.structure {
+            Structure::Nested => nodes.extend(self.tree.children(Tree::ROOT)),
+            Structure::Contexts => self.tree.for_each_under(Tree::ROOT, &mut |node| nodes.push(node)),
         }
         nodes.retain(|&node| self.tree.value(node).is_some());
         nodes
@@ -159,7 +159,7 @@ impl Profile {
 
     /// The nodes that are written inside this one, in no particular order.
     pub fn inlinees(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        self.tree.children(node).take_while(|_| self.shape == Shape::Nested)
+        self.tree.children(node).take_while(|_| self.structure == Structure::Nested)
     }
 
     #[inline]

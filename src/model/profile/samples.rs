@@ -79,7 +79,7 @@ impl Samples {
     }
 
     /// Sorts the entries, and adds up those with one key.
-    pub fn settle(&mut self) {
+    pub fn normalize(&mut self) {
         sort_and_combine(&mut self.entries, Entry::key, |kept, next| add(&mut kept.count, next.count));
     }
 
@@ -104,7 +104,7 @@ impl Samples {
     }
 
     /// Like `settle`, but a line executes as often as its most frequent instruction.
-    pub fn settle_lines(&mut self) {
+    pub fn normalize_lines(&mut self) {
         sort_and_combine(&mut self.entries, Entry::key, |kept, next| match kept.counted {
             Counted::Executions => kept.count = kept.count.max(next.count),
             _ => add(&mut kept.count, next.count),
@@ -316,7 +316,7 @@ mod tests {
                 [Counted::Executions, Counted::Calls(NameId(300)), Counted::Vtable(NameId(1))][random.usize(..3)];
             samples.push(location, counted, random.u64(..) >> random.u32(..64));
         }
-        samples.settle();
+        samples.normalize();
         samples
     }
 
@@ -335,7 +335,7 @@ mod tests {
             let entries = [a.entries, b.entries].concat();
             let mut expected =
                 Samples { total: a.total.saturating_add(b.total), head: a.head + b.head, checksum: 7, entries };
-            expected.settle();
+            expected.normalize();
             assert_eq!(found, expected);
         }
     }

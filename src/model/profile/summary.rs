@@ -8,7 +8,7 @@ use super::names::NameId;
 use super::samples::Packed;
 use super::store::Handle;
 use super::tree::{NodeId, Tree, attribute};
-use super::{Profile, Shape};
+use super::{Profile, Structure};
 use crate::base::add;
 use crate::base::intern::Interner;
 
@@ -37,7 +37,7 @@ pub struct Percentile {
 impl Summary {
     /// With `merge_contexts`, the contexts of a function count as their sum.
     pub fn of(profile: &Profile, merge_contexts: bool) -> Self {
-        if profile.shape == Shape::Contexts && merge_contexts {
+        if profile.structure == Structure::Contexts && merge_contexts {
             return Self::of_functions(profile, &ContextsByFunction::new(profile));
         }
         let add_function = |mut summary: Self, node: NodeId| {

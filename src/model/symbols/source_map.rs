@@ -6,7 +6,7 @@ use crate::model::profile::location::Location;
 
 /// Consecutive addresses with one inline stack.
 #[derive(Clone)]
-pub struct Run {
+pub struct SourceRange {
     pub range: CodeRange,
     pub path: PathId,
     /// The location in the innermost function.
@@ -15,14 +15,14 @@ pub struct Run {
 
 /// Sorted, disjoint runs. Addresses without debug info are in none.
 #[derive(Default)]
-pub struct SourceMap(pub Vec<Run>);
+pub struct SourceMap(pub Vec<SourceRange>);
 
 impl SourceMap {
-    pub fn runs(&self) -> &[Run] {
+    pub fn runs(&self) -> &[SourceRange] {
         &self.0
     }
 
-    pub fn at(&self, address: CodeAddress) -> Option<&Run> {
+    pub fn at(&self, address: CodeAddress) -> Option<&SourceRange> {
         self.0.get(self.index_of(address) as usize).filter(|run| run.range.start <= address)
     }
 
@@ -39,13 +39,13 @@ impl SourceMap {
     }
 
     /// The runs that overlap `range`, each with the overlap.
-    pub fn within(&self, range: CodeRange) -> impl Iterator<Item = (CodeRange, &Run)> {
+    pub fn within(&self, range: CodeRange) -> impl Iterator<Item = (CodeRange, &SourceRange)> {
         self.within_from(self.index_of(range.start), range)
     }
 
     /// The same, given the index of the range's start.
     #[inline]
-    pub fn within_from(&self, index: u32, range: CodeRange) -> impl Iterator<Item = (CodeRange, &Run)> {
+    pub fn within_from(&self, index: u32, range: CodeRange) -> impl Iterator<Item = (CodeRange, &SourceRange)> {
         let overlaps = self.0[index as usize..].iter().map(move |run| (intersection(&run.range, &range), run));
         overlaps.take_while(|(part, _)| !part.is_empty())
     }

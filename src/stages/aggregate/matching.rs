@@ -13,7 +13,7 @@ use crate::base::error::{Error, ErrorKind, Remedy, Result};
 use crate::base::lock;
 use crate::base::text::Printable;
 use crate::binary::Binary;
-use crate::formats::trace::Claims;
+use crate::formats::trace::FileMatcher;
 use crate::formats::trace::event::Mapping;
 use crate::formats::trace::spaces::{BinaryId, CandidateId, Load, Mapper, Placement};
 use crate::model::counts::counters::Counters;
@@ -267,7 +267,7 @@ impl State {
     }
 }
 
-impl Claims for Matcher<'_> {
+impl FileMatcher for Matcher<'_> {
     fn assumed(&self) -> Vec<Load> {
         let mut loads = Vec::new();
         for (binary, id) in self.binaries.iter().zip(self.ids()) {
@@ -280,7 +280,7 @@ impl Claims for Matcher<'_> {
         loads
     }
 
-    fn claim(&self, mapping: &Mapping, mut file: impl FnMut() -> FileId) -> Option<Load> {
+    fn place(&self, mapping: &Mapping, mut file: impl FnMut() -> FileId) -> Option<Load> {
         if !self.ids().any(|binary| self.may_be(binary, mapping)) {
             return None;
         }

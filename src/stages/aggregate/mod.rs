@@ -171,7 +171,7 @@ impl CountsBuilder {
 /// Whether every input that counts has call stacks, and most samples do.
 fn has_stacks(Facts { traces, shards, statistics, .. }: &Facts) -> bool {
     let has_shard = |has_contexts| shards.iter().any(|shard| shard.has_contexts == Some(has_contexts));
-    let any_has = traces.iter().any(|trace| trace.recording.census.with_stacks != 0) || has_shard(true);
+    let any_has = traces.iter().any(|trace| trace.recording.totals.with_stacks != 0) || has_shard(true);
     let any_is_flat = traces.iter().any(TraceFacts::is_flat) || has_shard(false);
     any_has && !any_is_flat && statistics.with_stack.saturating_add(statistics.in_prologue) >= statistics.without_stack
 }

@@ -43,7 +43,7 @@ impl<'a> FlatBuilder<'a> {
     }
 
     pub fn add_lines(&mut self, binary: &Binary, vtable_loads: &[VtableLoads]) {
-        let Symbols { spans, source_map, survey, callees, external_caller, .. } = self.symbols;
+        let Symbols { spans, source_map, sampled, callees, external_caller, .. } = self.symbols;
         let mut first_run = 0;
         for span in spans {
             first_run = source_map.advance(first_run, span.range.start);
@@ -56,7 +56,7 @@ impl<'a> FlatBuilder<'a> {
                 }
             }
         }
-        for &((source, target), count) in &survey.branches {
+        for &((source, target), count) in &sampled.branches {
             let Some(&callee) = callees.get(&target) else { continue };
             if let Some(run) = source_map.at(source).or(external_caller.as_ref().filter(|_| source.is_external())) {
                 self.add(run.path, run.location, Counted::Calls(callee), count, 0, 0);
@@ -73,7 +73,7 @@ impl<'a> FlatBuilder<'a> {
     }
 
     pub fn add_probes(&mut self, binary: &Binary, probes: &Probes) {
-        let Symbols { spans, survey, callees, .. } = self.symbols;
+        let Symbols { spans, sampled, callees, .. } = self.symbols;
         // Neighbouring probes are mostly in one span.
         let mut span = None::<&Span>;
         for (record, id) in probes.records().flat_map(|record| probes.of_record(record).map(move |id| (record, id))) {
@@ -86,7 +86,7 @@ impl<'a> FlatBuilder<'a> {
                 self.add(probes.path(record), probes.location(id), Counted::Executions, count, count, head);
             }
         }
-        for &((source, target), count) in &survey.branches {
+        for &((source, target), count) in &sampled.branches {
             if let Some(&callee) = callees.get(&target)
                 && let Some((id, probe)) = probes.call_at(source)
             {
@@ -145,9 +145,9 @@ impl<'a> FlatBuilder<'a> {
                 add(&mut self.samples.head, head);
             }
             if self.symbols.probes.is_some() {
-                self.samples.settle()
+                self.samples.normalize()
             } else {
-                self.samples.settle_lines()
+                self.samples.normalize_lines()
             }
             match self.profile.samples(node) {
                 None => self.profile.share_samples(node, &self.samples),

@@ -135,7 +135,7 @@ impl Finisher for Lines<'_> {
                 }
             }
         });
-        samples.settle_lines();
+        samples.normalize_lines();
     }
 
     /// A callee that no branch entered was inlined, or was entered before the recorded branches began.

@@ -32,7 +32,7 @@ use crate::model::counts::Counts;
 use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::names::Names;
 use crate::model::profile::tree::Tree;
-use crate::model::profile::{Profile, Shape, Traits};
+use crate::model::profile::{Profile, Structure, Traits};
 use crate::model::recursion::ContextLimits;
 use crate::model::settings::{GenerateSettings, OffsetSettings};
 use crate::model::symbols::Symbols;
@@ -54,7 +54,7 @@ pub fn generate(
     if !counts.has_contexts {
         let vtable_loads = counts.vtable_loads;
         drop((counts.counters, counts.stacks));
-        let profile = Profile::new(Shape::Nested, traits, Tree::new(names));
+        let profile = Profile::new(Structure::Nested, traits, Tree::new(names));
         let mut builder = FlatBuilder::new(profile, &symbols, discriminators(&binary, settings));
         match &symbols.probes {
             Some(probes) => builder.add_probes(&binary, probes),
@@ -88,7 +88,7 @@ pub fn unsymbolized(
 ) -> Result<Unsymbolized> {
     let (base, limits) = (Base::new(&binary.layout, offsets), settings.context_limits);
     if !counts.has_contexts {
-        return Ok(Unsymbolized::Flat { base, ranges: symbols.survey.ranges, branches: symbols.survey.branches });
+        return Ok(Unsymbolized::Flat { base, ranges: symbols.sampled.ranges, branches: symbols.sampled.branches });
     }
     let has_locations = binary.probes.is_none();
     let (tree, tallies) = if has_locations {
@@ -111,7 +111,7 @@ fn in_contexts<F: Finisher>(
     traits: Traits,
 ) -> Result<Profile> {
     let (tree, tallies) = tally::tally(counts, mode, placement, contexts)?;
-    let mut profile = Profile::new(Shape::Contexts, traits, tree);
+    let mut profile = Profile::new(Structure::Contexts, traits, tree);
     finish::finish(&mut profile, tallies, mode);
     Ok(profile)
 }

@@ -132,7 +132,7 @@ pub struct Spot {
 
 impl<'a> ProbeContexts<'a> {
     pub fn new(Probed { binary, symbols, probes }: Probed<'a>, settings: &GenerateSettings) -> Self {
-        let branches = if settings.restores_tail_calls { &symbols.survey.branches[..] } else { &[] };
+        let branches = if settings.restores_tail_calls { &symbols.sampled.branches[..] } else { &[] };
         Self {
             symbols,
             probes,

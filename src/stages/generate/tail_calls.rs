@@ -9,7 +9,7 @@ use crate::base::address::CodeAddress;
 use crate::binary::Binary;
 use crate::model::function::FunctionId;
 use crate::model::instruction::Class;
-use crate::model::symbols::survey::PairCount;
+use crate::model::symbols::sampled::PairCount;
 
 /// A call or a jump, and the function that it leads to.
 type Edge = (CodeAddress, FunctionId);

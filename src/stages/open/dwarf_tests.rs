@@ -11,7 +11,7 @@ use crate::formats::dwarf::{Detail, Naming};
 use crate::model::profile::inline_paths::InlinePaths;
 use crate::model::profile::names::Names;
 use crate::model::settings::OpenSettings;
-use crate::model::symbols::source_map::Run;
+use crate::model::symbols::source_map::SourceRange;
 
 const BINARIES: [&str; 6] = [
     "demo/demo",
@@ -43,7 +43,7 @@ fn random_ranges(binary: &Binary, random: &mut fastrand::Rng) -> Vec<CodeRange> 
 }
 
 /// Its lines count from each function's first.
-fn our_stack(run: &Run, names: &Names, paths: &InlinePaths) -> Stack {
+fn our_stack(run: &SourceRange, names: &Names, paths: &InlinePaths) -> Stack {
     let frames = std::iter::once((paths.name(run.path), run.location)).chain(paths.callers(run.path));
     frames.map(|(name, location)| (String::from_utf8_lossy(names.get(name)).into(), location.line)).collect()
 }

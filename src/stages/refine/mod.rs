@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use crate::model::profile::names::{NameId, Names};
 use crate::model::profile::summary::{CUTOFFS, ContextsByFunction, Percentile, Summary};
 use crate::model::profile::tree::{NodeId, Tree, attribute};
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 use crate::model::settings::RefineSettings;
 use crate::model::symbols::sizes::Sizes;
 
@@ -44,7 +44,7 @@ impl Thresholds {
 }
 
 pub fn refine(mut profile: Profile, sizes: Option<Sizes>, settings: &RefineSettings) -> Profile {
-    if profile.shape == Shape::Contexts {
+    if profile.structure == Structure::Contexts {
         refine_contexts(&mut profile, sizes, settings);
     } else if settings.trims_cold {
         let cold = Thresholds::new(&Summary::of(&profile, false), settings).cold;
@@ -56,7 +56,7 @@ pub fn refine(mut profile: Profile, sizes: Option<Sizes>, settings: &RefineSetti
     profile.traits.is_preinlined |= mark != 0;
     let ambiguous = ambiguous_names(profile.names());
     if mark != 0 || !ambiguous.is_empty() {
-        filter_and_mark(&mut profile.tree, Tree::ROOT, profile.shape, &ambiguous, mark);
+        filter_and_mark(&mut profile.tree, Tree::ROOT, profile.structure, &ambiguous, mark);
     }
     profile
 }
@@ -90,15 +90,15 @@ fn ambiguous_names(names: &Names) -> HashSet<NameId> {
     (0..names.len() as u32).map(NameId).filter(is_ambiguous).collect()
 }
 
-fn filter_and_mark(tree: &mut Tree, parent: NodeId, shape: Shape, ambiguous: &HashSet<NameId>, mark: u8) {
+fn filter_and_mark(tree: &mut Tree, parent: NodeId, structure: Structure, ambiguous: &HashSet<NameId>, mark: u8) {
     tree.retain_children(parent, |tree, node| {
         let is_ambiguous = ambiguous.contains(&tree.name(node));
         if is_ambiguous {
             tree.set_value(node, None);
         }
         tree.add_attributes(node, mark);
-        filter_and_mark(tree, node, shape, ambiguous, mark);
+        filter_and_mark(tree, node, structure, ambiguous, mark);
         // A context stands alone, so those of its callees stay.
-        !is_ambiguous || shape == Shape::Contexts
+        !is_ambiguous || structure == Structure::Contexts
     });
 }

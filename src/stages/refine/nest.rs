@@ -3,7 +3,7 @@
 use crate::base::add;
 use crate::model::profile::samples::{Counted, Samples};
 use crate::model::profile::tree::{NodeId, Tree, attribute};
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 
 /// With `duplicate`, each inlinee is also added to the top-level profile of its function.
 pub fn run(profile: &mut Profile, duplicate: bool) {
@@ -13,7 +13,7 @@ pub fn run(profile: &mut Profile, duplicate: bool) {
     while let Some(function) = profile.tree.next(&mut finished) {
         profile.tree.attach(Tree::ROOT, function, profile.tree.site_of(function));
     }
-    profile.shape = Shape::Nested;
+    profile.structure = Structure::Nested;
 }
 
 struct Nester<'a> {

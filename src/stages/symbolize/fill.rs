@@ -4,8 +4,8 @@ use crate::base::address::{CodeAddress, CodeRange, coalesce};
 use crate::binary::Binary;
 use crate::model::function::FunctionId;
 use crate::model::settings::SymbolizeSettings;
+use crate::model::symbols::sampled::PairCount;
 use crate::model::symbols::spans::{Span, sweep};
-use crate::model::symbols::survey::PairCount;
 
 /// The spans of a flat profile. Sampled functions are filled with zeros, which tell the compiler what did not run.
 pub fn spans(

@@ -2,7 +2,7 @@
 
 mod fill;
 mod function_names;
-mod survey;
+mod sampled;
 
 use foldhash::{HashMap, HashSet};
 use function_names::NamedFunction;
@@ -19,7 +19,7 @@ use crate::model::function::{FunctionId, NameHash};
 use crate::model::profile::inline_paths::PathId;
 use crate::model::profile::names::{Guid, NameId, Names};
 use crate::model::profile::tree::Tree;
-use crate::model::profile::{Profile, Shape};
+use crate::model::profile::{Profile, Structure};
 use crate::model::settings::SymbolizeSettings;
 use crate::model::symbols::probes::Probes;
 use crate::model::symbols::sizes::Sizes;
@@ -27,7 +27,7 @@ use crate::model::symbols::source_map::SourceMap;
 use crate::model::symbols::{Symbolized, Symbols};
 
 pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings) -> Result<Symbolized> {
-    let survey = survey::of(counts, binary, settings.context_limits);
+    let sampled = sampled::of(counts, binary, settings.context_limits);
     let mut symbolizer = Symbolizer::new(binary, settings.compat.new_names(), settings);
     let is_line_based = binary.probes.is_none();
     let is_counting_only = settings.is_counting_only;
@@ -35,19 +35,19 @@ pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings)
 
     let mut wanted: Vec<CodeRange> = Vec::new();
     if !counts.has_contexts && !is_counting_only {
-        symbolizer.symbols.spans = fill::spans(&survey.ranges, binary, settings);
+        symbolizer.symbols.spans = fill::spans(&sampled.ranges, binary, settings);
         wanted.extend(symbolizer.symbols.spans.iter().map(|span| span.range.clone()));
     }
     if is_line_based && (counts.has_contexts || !is_counting_only) {
         let loads = counts.vtable_loads.iter().map(|loads| loads.instruction);
-        let instructions = survey.branch_sources().chain(survey.calls.iter().copied()).chain(loads);
-        wanted.extend(instructions.map(|address| address..address.next()).chain(survey.range_extents()));
+        let instructions = sampled.branch_sources().chain(sampled.calls.iter().copied()).chain(loads);
+        wanted.extend(instructions.map(|address| address..address.next()).chain(sampled.range_extents()));
     } else {
         wanted.clear();
     }
 
     // llvm-profgen marks external addresses as 1, and then finds discarded code there.
-    let is_entered = survey.branches.last().is_some_and(|((source, _), _)| source.is_external());
+    let is_entered = sampled.branches.last().is_some_and(|((source, _), _)| source.is_external());
     let compat = settings.compat;
     if compat.calls_from_discarded_code && is_entered && is_line_based && !symbolizer.symbols.spans.is_empty() {
         let Symbolizer { names, symbols, .. } = &mut symbolizer;
@@ -56,15 +56,15 @@ pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings)
 
     let mut profiled = Vec::new();
     if !is_counting_only {
-        let starts = survey.ranges.iter().map(|&((start, _), _)| start);
-        let branch_ends = survey.branches.iter().flat_map(|&((source, target), _)| [source, target]);
+        let starts = sampled.ranges.iter().map(|&((start, _), _)| start);
+        let branch_ends = sampled.branches.iter().flat_map(|&((source, target), _)| [source, target]);
         // llvm-profgen has the addresses of callers only in probe mode, and sizes follow from which functions it knows.
-        let callers = survey.calls.iter().copied().filter(|_| !is_line_based);
+        let callers = sampled.calls.iter().copied().filter(|_| !is_line_based);
         profiled.extend(
             starts.chain(branch_ends).chain(callers).filter_map(|address| binary.functions.function_at(address)),
         );
     }
-    symbolizer.symbols.survey = survey;
+    symbolizer.symbols.sampled = sampled;
     symbolizer.run(profiled, wanted, needs_sizes).in_file(&binary.path)
 }
 
@@ -74,7 +74,7 @@ pub fn sizes_for(binary: Binary, profile: &mut Profile, settings: &SymbolizeSett
     let tree = &mut profile.tree;
     let needs_sizes = settings.needs_sizes;
     let needs_names = tree.names.are_hashes;
-    if profile.shape != Shape::Contexts || !(needs_sizes || needs_names) {
+    if profile.structure != Structure::Contexts || !(needs_sizes || needs_names) {
         return Ok(None);
     }
     let mut named = HashSet::default();
@@ -182,13 +182,13 @@ impl<'a> Symbolizer<'a> {
 
     /// A flat profile goes through the probes in order, so it needs few of them by address.
     fn looked_up_by_address(&self) -> Vec<CodeRange> {
-        let (functions, Symbols { survey, spans, .. }) = (&self.binary.functions, &self.symbols);
-        let calls = survey.branch_sources().chain(survey.calls.iter().copied());
+        let (functions, Symbols { sampled, spans, .. }) = (&self.binary.functions, &self.symbols);
+        let calls = sampled.branch_sources().chain(sampled.calls.iter().copied());
         let mismatched =
             self.profiled.iter().filter(|function| functions.get(function.id).origin == Origin::Mismatched);
         let mut ranges: Vec<_> = calls.map(|address| address..address.next()).collect();
         ranges.extend(mismatched.flat_map(|function| functions.ranges(function.id)));
-        ranges.extend(survey.range_extents().filter(|_| spans.is_empty()));
+        ranges.extend(sampled.range_extents().filter(|_| spans.is_empty()));
         coalesce(&mut ranges);
         ranges
     }

@@ -18,7 +18,7 @@ use split::RecordSplitter;
 
 use super::input::{Format, Input, PERF_MAGIC, PIPE_HEADER};
 use super::tracker::Tracker;
-use super::{Claims, FrameNotes, Origin, Sample, Sink, TaskName, Worker, pump};
+use super::{FileMatcher, FrameNotes, Origin, Sample, Sink, TaskName, Worker, pump};
 use crate::base::error::Result;
 use crate::base::lock;
 use crate::model::facts::recording::{Place, Recording};
@@ -27,7 +27,7 @@ use crate::model::facts::recording::{Place, Recording};
 pub(super) fn read<'a, S: Sink>(
     input: Input,
     format: Format,
-    tracker: Tracker<impl Claims>,
+    tracker: Tracker<impl FileMatcher>,
     setup: pump::Setup,
     new_worker: impl Fn() -> Worker<'a, S> + Sync,
 ) -> Result<(Recording, Vec<Worker<'a, S>>)> {
@@ -59,7 +59,7 @@ struct Reader<'t, 'o, C, W, N> {
     workers: Vec<W>,
 }
 
-impl<'a, C: Claims, S: Sink, N: Fn() -> Worker<'a, S> + Sync> Reader<'_, '_, C, Worker<'a, S>, N> {
+impl<'a, C: FileMatcher, S: Sink, N: Fn() -> Worker<'a, S> + Sync> Reader<'_, '_, C, Worker<'a, S>, N> {
     /// Reads the recording that starts `extent`, and returns where it ends.
     fn recording(&mut self, file: &File, extent: Range<u64>) -> Result<u64> {
         let mut head = vec![0; (extent.end - extent.start).min(PIPE_HEADER.len() as u64) as usize];
@@ -111,7 +111,7 @@ fn parse(chunk: &Chunk, worker: &mut Worker<impl Sink>) {
         let body = records::Record::at(&bytes[offset as usize..]).map_or(&[][..], |record| record.body);
         let event = chunk.part.events.of_sample(body);
         let Some((event, ())) = event.and_then(|event| Some((event, parts.read(body, event)?))) else {
-            worker.census.damaged.note(Place::Byte(chunk.part.position_of(offset)));
+            worker.totals.damaged.note(Place::Byte(chunk.part.position_of(offset)));
             continue;
         };
         let sample = Sample {

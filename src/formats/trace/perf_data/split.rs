@@ -12,7 +12,7 @@ use super::header::HEADER_EVENT_DESC;
 use super::records::{self, *};
 use super::reorder::{Chunk, Part, Reorder};
 use crate::base::error::Result;
-use crate::formats::trace::Claims;
+use crate::formats::trace::FileMatcher;
 use crate::formats::trace::input::{PERF_MAGIC, PIPE_HEADER};
 use crate::formats::trace::pump::{Block, Pool, Splitter};
 use crate::formats::trace::tracker::Tracker;
@@ -65,7 +65,7 @@ struct Inflater {
     pool: Pool,
 }
 
-impl<'a, 't, C: Claims> RecordSplitter<'a, 't, C> {
+impl<'a, 't, C: FileMatcher> RecordSplitter<'a, 't, C> {
     pub fn new(tracker: &'a mut Tracker<'t, C>, events: Events, position: u64) -> Self {
         Self {
             tracker,
@@ -95,7 +95,7 @@ impl<'a, 't, C: Claims> RecordSplitter<'a, 't, C> {
         for event in std::mem::take(&mut self.events).all() {
             recording.has_filtered_branches |= event.filters_branches();
             recording.lacks_user_frames |= event.has_branch_trace() && event.lacks_user_frames;
-            recording.census.events.entry(event.name.clone()).or_default();
+            recording.totals.events.entry(event.name.clone()).or_default();
         }
     }
 
@@ -166,7 +166,7 @@ impl<'a, 't, C: Claims> RecordSplitter<'a, 't, C> {
                     Some(event) => {
                         self.tracker.change(event).into_iter().for_each(|change| self.reorder.push_change(time, change))
                     }
-                    None => self.tracker.recording.census.unrecognized.note(Place::Byte(place)),
+                    None => self.tracker.recording.totals.unrecognized.note(Place::Byte(place)),
                 }
             }
             PERF_RECORD_FINISHED_ROUND => {
@@ -258,7 +258,7 @@ impl<'a, 't, C: Claims> RecordSplitter<'a, 't, C> {
     }
 }
 
-impl<C: Claims> Splitter for RecordSplitter<'_, '_, C> {
+impl<C: FileMatcher> Splitter for RecordSplitter<'_, '_, C> {
     type Chunk = Chunk;
     type Scan = ();
 

@@ -22,13 +22,13 @@ mod vector;
 
 use super::input::Input;
 use super::tracker::Tracker;
-use super::{Claims, Sink, Worker, pump};
+use super::{FileMatcher, Sink, Worker, pump};
 use crate::base::error::Result;
 use crate::model::facts::recording::Recording;
 
 pub(super) fn read<'a, S: Sink>(
     input: Input,
-    tracker: Tracker<impl Claims>,
+    tracker: Tracker<impl FileMatcher>,
     setup: pump::Setup,
     new_worker: impl Fn() -> Worker<'a, S> + Sync,
 ) -> Result<(Recording, Vec<Worker<'a, S>>)> {

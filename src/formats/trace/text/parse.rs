@@ -296,7 +296,7 @@ impl<'a, S: Sink> Parser<'a, '_, S> {
         let pending = std::mem::take(&mut self.pending);
         if let Some(damage) = pending.damage {
             let place = self.place(damage);
-            self.worker.census.damaged.note(place);
+            self.worker.totals.damaged.note(place);
         } else {
             let heading = Heading::parse(pending.heading.map_or(b"", |line| line.text));
             // A task's name, its mode and the time of day can be any text, but not a long one.
@@ -326,7 +326,7 @@ impl<'a, S: Sink> Parser<'a, '_, S> {
 
     fn note_unrecognized(&mut self, position: usize) {
         let place = self.place(position);
-        self.worker.census.unrecognized.note(place);
+        self.worker.totals.unrecognized.note(place);
     }
 
     fn place(&mut self, position: usize) -> Place {

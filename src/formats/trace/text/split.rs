@@ -11,7 +11,7 @@ use super::{entries, events, lines};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::text::{check_line_ends, decimal, line_too_long};
-use crate::formats::trace::Claims;
+use crate::formats::trace::FileMatcher;
 use crate::formats::trace::pump::{Block, Pool, Splitter};
 use crate::formats::trace::spaces::History;
 use crate::formats::trace::tracker::Tracker;
@@ -36,7 +36,7 @@ pub struct TextSplitter<'a, C> {
     ready: VecDeque<Chunk>,
 }
 
-impl<'a, C: Claims> TextSplitter<'a, C> {
+impl<'a, C: FileMatcher> TextSplitter<'a, C> {
     pub fn new(tracker: Tracker<'a, C>) -> Self {
         let event_marker = memmem::Finder::new(events::MARKER);
         Self { tracker, event_marker, carry: Vec::new(), next_line: 1, has_headings: false, ready: VecDeque::new() }
@@ -66,7 +66,7 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
                         self.tracker.recording.has_overlapping_processes |= self.tracker.spaces.apply(&change);
                     }
                 }
-                Err(events::Malformed) => self.tracker.recording.census.unrecognized.note(Place::Line(self.next_line)),
+                Err(events::Malformed) => self.tracker.recording.totals.unrecognized.note(Place::Line(self.next_line)),
             }
             self.next_line += 1;
             position = end;
@@ -81,7 +81,7 @@ impl<'a, C: Claims> TextSplitter<'a, C> {
     }
 }
 
-impl<C: Claims> Splitter for TextSplitter<'_, C> {
+impl<C: FileMatcher> Splitter for TextSplitter<'_, C> {
     type Chunk = Chunk;
     /// The number of lines, if there is no event among them.
     type Scan = Option<u64>;

@@ -213,7 +213,7 @@ impl<F: Finisher> Walk<'_, F> {
         }
         let Own { samples, zeros, was_inlined, credit } = own;
         calls.credits(self.tree).for_each(|((callee, call), count)| samples.push_inferred_calls(call, callee, count));
-        samples.settle();
+        samples.normalize();
         samples.fill_zeros(zeros, entries);
         samples.head = head.unwrap_or(samples.head);
         let credit = self.finisher.complete(self.tree.name(node), *credit, samples);

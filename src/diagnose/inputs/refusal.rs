@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Incidents, Reading};
+use super::{Incidents, InputSummary};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::binary::Binary;
 use crate::diagnose::advice::{PRINT, PRINT_IPS, RECORD};
@@ -10,7 +10,7 @@ use crate::diagnose::{ProfileAccount, thousands};
 use crate::formats::trace::selection::event_is;
 use crate::model::settings::Settings;
 
-impl Reading {
+impl InputSummary {
     /// Fails if nothing was counted, unless that is allowed.
     pub fn check(&self, binary: &Binary, settings: &Settings) -> Result<()> {
         let account = self.account(binary);

@@ -6,7 +6,7 @@ use crate::base::address::{CodeAddress, CodeRange};
 pub type PairCount = ((CodeAddress, CodeAddress), u64);
 
 #[derive(Default)]
-pub struct Survey {
+pub struct SampledCode {
     /// First and last instruction, sorted.
     pub ranges: Vec<PairCount>,
     /// Source and target, sorted.
@@ -15,7 +15,7 @@ pub struct Survey {
     pub calls: Vec<CodeAddress>,
 }
 
-impl Survey {
+impl SampledCode {
     pub fn range_extents(&self) -> impl Iterator<Item = CodeRange> {
         self.ranges.iter().map(|&((start, last), _)| start..last.next())
     }

@@ -14,9 +14,9 @@ use crate::model::counts::Counts;
 use crate::model::counts::counters::Step;
 use crate::model::counts::stacks::StackId;
 use crate::model::recursion::ContextLimits;
-use crate::model::symbols::survey::Survey;
+use crate::model::symbols::sampled::SampledCode;
 
-pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> Survey {
+pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> SampledCode {
     let is_used: Vec<_> = (0..counts.stacks.len()).map(|_| AtomicBool::new(false)).collect();
     let steps = DashMap::<Step, u64, RandomState>::default();
     let tasks = counts.counters.par_chunks(counts.counters.len().div_ceil(4 * rayon::current_num_threads()).max(1));
@@ -31,20 +31,20 @@ pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> Survey {
         local.into_iter().for_each(|(step, count)| add(&mut steps.entry(step).or_default(), count));
     });
 
-    let mut survey = Survey::default();
+    let mut sampled = SampledCode::default();
     for (step, count) in steps {
-        survey.ranges.extend(step.range().map(|range| (range, count)));
-        survey.branches.extend(step.branch().map(|branch| (branch, count)));
+        sampled.ranges.extend(step.range().map(|range| (range, count)));
+        sampled.branches.extend(step.branch().map(|branch| (branch, count)));
     }
-    [&mut survey.ranges, &mut survey.branches].into_par_iter().for_each(|pairs| {
+    [&mut sampled.ranges, &mut sampled.branches].into_par_iter().for_each(|pairs| {
         sort_and_sum(pairs);
         pairs.shrink_to_fit();
     });
     if counts.has_contexts {
         let is_used = is_used.into_iter().map(|flag| flag.into_inner()).collect();
-        survey.calls = calls(counts, is_used, binary.probes.as_ref().map(|_| limits.for_addresses()));
+        sampled.calls = calls(counts, is_used, binary.probes.as_ref().map(|_| limits.for_addresses()));
     }
-    survey
+    sampled
 }
 
 /// With `limits`, only the calls that remain once they are applied to each stack.

@@ -16,7 +16,7 @@ use crate::model::facts::{Facts, Shard, TraceFacts};
 use crate::model::settings::Settings;
 
 #[derive(Default)]
-pub struct Reading {
+pub struct InputSummary {
     /// Whether samples count by their instruction pointers, and need no branches.
     is_basic: bool,
     traces: Vec<String>,
@@ -40,38 +40,38 @@ pub struct Reading {
     incidents: Incidents,
 }
 
-impl Reading {
+impl InputSummary {
     pub fn of(facts: Facts, settings: &Settings) -> Self {
-        let mut reading = Self {
+        let mut summary = Self {
             is_basic: settings.aggregate.trace.uses_only_ips,
             statistics: facts.statistics,
             has_contexts: facts.has_contexts,
             ..Self::default()
         };
         for trace in facts.traces {
-            reading.add_trace(trace);
+            summary.add_trace(trace);
         }
         for shard in facts.shards {
-            reading.add_shard(shard);
+            summary.add_shard(shard);
         }
-        reading
+        summary
     }
 
     fn add_trace(&mut self, trace: TraceFacts) {
         let (path, recording) = (&trace.name, &trace.recording);
-        let census = &recording.census;
+        let totals = &recording.totals;
         let name = || path.display().to_string();
         self.traces.push(name());
-        add(&mut self.samples, census.samples);
-        add(&mut self.with_branches, census.with_branches);
-        add(&mut self.not_selected, census.not_selected);
-        add(&mut self.without_branches, census.without_branches);
-        add(&mut self.selected_by_address, census.selected_by_address);
+        add(&mut self.samples, totals.samples);
+        add(&mut self.with_branches, totals.with_branches);
+        add(&mut self.not_selected, totals.not_selected);
+        add(&mut self.without_branches, totals.without_branches);
+        add(&mut self.selected_by_address, totals.selected_by_address);
         add(&mut self.lost, recording.lost);
         self.mapping_events += recording.mapping_events;
         self.is_mapped |= trace.is_mapped;
         self.is_text |= recording.format == "text";
-        for (event, counts) in &census.events {
+        for (event, counts) in &totals.events {
             let usable = if self.is_basic { counts.samples } else { counts.with_branches };
             if usable != 0 {
                 add(self.events.entry(event.clone()).or_default(), usable);
@@ -84,16 +84,16 @@ impl Reading {
 
         self.incidents.flat_inputs.note(trace.is_flat().then(name));
         self.incidents.cut.note(recording.cut.as_ref().map(|cause| format!("{}, {cause}", name())));
-        self.incidents.damaged.note_places(path, &census.damaged);
-        self.incidents.unrecognized.note_places(path, &census.unrecognized);
-        self.incidents.branchless.note((census.with_branches == 0 && !self.is_basic).then(name));
-        let has_chosen_branches = census.samples - census.not_selected.min(census.samples) > census.without_branches;
+        self.incidents.damaged.note_places(path, &totals.damaged);
+        self.incidents.unrecognized.note_places(path, &totals.unrecognized);
+        self.incidents.branchless.note((totals.with_branches == 0 && !self.is_basic).then(name));
+        let has_chosen_branches = totals.samples - totals.not_selected.min(totals.samples) > totals.without_branches;
         self.incidents.unused.note((has_chosen_branches && !trace.lacks_stacks && !trace.has_stacks).then(name));
         let in_trace = |file: &Vec<u8>| format!("{} in {}", Printable(file), name());
         self.incidents.namesakes.note(trace.other_build.as_ref().map(in_trace));
         self.incidents.lookalikes.note(trace.lookalike.as_ref().map(in_trace));
         self.incidents.unwinding_left.note(recording.lacks_user_frames.then(name));
-        self.incidents.overlapping.note((recording.has_overlapping_processes && census.without_pid != 0).then(name));
+        self.incidents.overlapping.note((recording.has_overlapping_processes && totals.without_pid != 0).then(name));
         self.incidents.filtered.note(recording.has_filtered_branches.then(name));
     }
 

@@ -1,6 +1,6 @@
 //! Warnings that depend on a share of the samples, since any real recording has a few odd ones.
 
-use super::Reading;
+use super::InputSummary;
 use crate::base::address::CodeAddress;
 use crate::binary::Binary;
 use crate::diagnose::advice::PRINT;
@@ -10,7 +10,7 @@ use crate::formats::trace::selection::{are_one_event, event_is};
 use crate::model::facts::statistics::Statistics;
 use crate::model::settings::Settings;
 
-impl Reading {
+impl InputSummary {
     pub(super) fn share_warnings(
         &self,
         binary: &Binary,
