@@ -116,7 +116,7 @@ fn misfit_branches(statistics: &Statistics, binary: &Binary) -> Option<Warning> 
 }
 
 fn impossible_runs(statistics: &Statistics, binary: &Binary) -> Option<Warning> {
-    let (runs, branches) = (&statistics.impossible_runs, statistics.branches());
+    let (runs, branches) = (&statistics.impossible_ranges, statistics.branches());
     (runs.count > branches / 20).then(|| {
         let share = percent(runs.count, branches);
         let message = format!("{share} of the runs between two branches are impossible, and were not counted");

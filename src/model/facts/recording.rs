@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::base::build_id::BuildId;
-use crate::base::id::id_type;
+use crate::base::id::{IdVec, id_type};
 use crate::base::{add, limits};
 
 id_type! {
@@ -15,8 +15,7 @@ id_type! {
 pub struct Recording {
     pub format: &'static str,
     pub totals: Totals,
-    /// Indexed by [`FileId`].
-    pub files: Vec<MappedFile>,
+    pub files: IdVec<FileId, MappedFile>,
     pub mapping_events: u64,
     /// Whether processes were mapped over each other in a way that only their pids could tell apart.
     pub has_overlapping_processes: bool,

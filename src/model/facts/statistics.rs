@@ -29,8 +29,8 @@ pub struct Statistics {
     /// Branch entries that leave from a branch instruction; and those that do not, or that split an instruction.
     pub fitting: u64,
     pub misfits: Examples<CodeAddress>,
-    /// Runs that go backwards, or through a call, jump or return.
-    pub impossible_runs: Examples<(CodeAddress, CodeAddress)>,
+    /// Ranges that go backwards, or through a call, jump or return.
+    pub impossible_ranges: Examples<(CodeAddress, CodeAddress)>,
     /// Calls that had not returned when the sample was taken, and how many of them its stack lacks.
     pub open_calls: u64,
     pub open_calls_missing: u64,
@@ -52,7 +52,7 @@ impl Statistics {
         self.bad_returns.merge(other.bad_returns);
         add(&mut self.fitting, other.fitting);
         self.misfits.merge(other.misfits);
-        self.impossible_runs.merge(other.impossible_runs);
+        self.impossible_ranges.merge(other.impossible_ranges);
         add(&mut self.open_calls, other.open_calls);
         add(&mut self.open_calls_missing, other.open_calls_missing);
     }

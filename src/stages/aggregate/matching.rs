@@ -134,7 +134,7 @@ impl<'a> Matcher<'a> {
     /// Chooses among a binary's candidates, once the trace has been read.
     pub fn choose(&self, id: BinaryId, recording: &Recording) -> Result<Match> {
         let binary = &self.binaries[id.0];
-        let file = |id: FileId| &recording.files[id.0 as usize];
+        let file = |id: FileId| &recording.files[id];
         let mut state = lock(&self.state);
         let mut found = Match { other_build: state.other_builds.get(&id).copied(), ..Match::default() };
         let mut candidates: Vec<_> = state.candidates.extract_if(.., |candidate| candidate.binary == id).collect();

@@ -389,7 +389,7 @@ impl<'a> Unwinder<'a> {
         match step.range() {
             Some((start, last)) if last.is_external() || !self.binary.code.runs_through(start, last) => {
                 if !last.is_external() {
-                    self.statistics.impossible_runs.note_times((start, last), self.weight);
+                    self.statistics.impossible_ranges.note_times((start, last), self.weight);
                 }
                 (Step { start: EXTERNAL, ..step }, false)
             }
