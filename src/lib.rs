@@ -3,42 +3,59 @@
 //!
 //! ```
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let folder = tempfile::tempdir()?;
-//! # let profile = folder.path().join("demo.prof");
-//! let outcome = profgen::Job::new("testdata/demo/demo")
-//!     .perf("testdata/demo/perf.script")
-//!     .format(profgen::Format::Text)
-//!     .flag("--ignore-stack-samples")
-//!     .output(&profile)
-//!     .run()?;
-//! assert!(outcome.samples_used() > 0);
-//! assert!(std::fs::read_to_string(&profile)?.contains("main:"));
+//! let mut settings = profgen::Settings::default();
+//! settings.ignore_stacks = true;
+//! let trace = std::fs::File::open("testdata/demo/perf.script")?;
+//! let (profile, outcome) =
+//!     profgen::Generator::new("testdata/demo/demo").trace_reader("perf.script", trace).settings(settings).run()?;
+//! assert_eq!(outcome.samples_read(), 300);
+//! assert_eq!(profile.functions()[0].name(), b"is_prime");
+//!
+//! let mut bytes = Vec::new();
+//! profile.write(profgen::Format::Extbinary, &mut bytes)?;
 //! # Ok(())
 //! # }
 //! ```
 //!
-//! A [`Job`] describes a run. It gives an [`Outcome`] or an [`Error`], and can report each [`Stage`] on the way.
+//! A [`Generator`] with its [`Settings`] makes a [`Profile`], whose [`Function`]s can be walked. The [`Outcome`] says
+//! what became of the samples, and an [`Error`] has an [`ErrorKind`]. On the way, it reports [`Progress`] and obeys a
+//! [`Cancellation`].
+//!
+//! # Features
+//!
+//! Both are on by default. The items above need neither.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `cli` | the `profgen` command, `run_command`, and `Job`, which takes every flag of the command |
+//! | `record` | `profgen record` |
+
+// What only the command uses, such as the report, stays in the layers below it.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 mod api;
 mod base;
 mod binary;
+#[cfg(feature = "cli")]
 mod cli;
 mod diagnose;
 mod formats;
 mod io;
 mod model;
 mod pipeline;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(feature = "record", target_os = "linux", target_arch = "x86_64"))]
 mod record;
 mod report;
 mod stages;
 
-pub use api::{Error, Outcome};
+pub use api::{
+    Call, Cancellation, Error, Function, Generator, LlvmRelease, Location, Outcome, Profile, Progress, Settings,
+};
 pub use base::error::ErrorKind;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub use cli::fuzzing;
-pub use cli::job::Job;
-pub use cli::run_command;
+#[cfg(feature = "cli")]
+pub use cli::{job::Job, run_command};
 pub use diagnose::stages::Stage;
 pub use model::settings::Format;

@@ -12,6 +12,17 @@ use crate::model::settings::Format;
 /// A run of profgen, from traces to a profile on disk.
 ///
 /// The common settings have methods. Every other flag of the command goes through [`Job::flag`].
+///
+/// ```
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let profile = folder.path().join("demo.prof");
+/// let job = profgen::Job::new("testdata/demo/demo").perf("testdata/demo/perf.script").output(&profile);
+/// let outcome = job.format(profgen::Format::Text).flag("--ignore-stack-samples").run()?;
+/// assert!(outcome.samples_used() > 0);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Job {
     arguments: Vec<OsString>,

@@ -70,8 +70,11 @@ impl fmt::Display for ProfileAccount {
             }
             writeln!(f, "taken    {}", self.places())?;
         }
-        let output = if self.output == "-" { "standard output" } else { &self.output };
-        write!(f, "wrote    {} ({})", Printable(output), self.mode())?;
+        match self.output.as_str() {
+            "" => write!(f, "made     a profile ({})", self.mode())?,
+            "-" => write!(f, "wrote    standard output ({})", self.mode())?,
+            path => write!(f, "wrote    {} ({})", Printable(path), self.mode())?,
+        }
         if let Some(density) = self.density {
             write!(
                 f,

@@ -7,7 +7,7 @@ mod display;
 pub mod errors;
 pub mod inputs;
 pub mod stages;
-mod stored;
+pub mod stored;
 pub mod warning;
 pub mod written;
 

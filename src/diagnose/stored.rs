@@ -46,16 +46,19 @@ fn about_shards(kind: &'static str, problem: &str, fix: &str, shards: Vec<String
     Some(Warning::new(kind, message, fix).with_details(shards))
 }
 
+pub fn doubt_in_words(doubt: Doubt) -> String {
+    match doubt {
+        Doubt::EndsInsideLine => "its last line has no line end".to_owned(),
+        Doubt::LacksLastChecksum => "its last function has no checksum".to_owned(),
+        Doubt::WrongSum { stated, found } => {
+            format!("its counts add up to {}, but its summary says {}", thousands(found), thousands(stated))
+        }
+    }
+}
+
 impl ProfileAccount {
     pub fn note_stored_profile(&mut self, path: &Path, doubt: Option<Doubt>) {
-        let sign = match doubt {
-            None => return,
-            Some(Doubt::EndsInsideLine) => "its last line has no line end".to_owned(),
-            Some(Doubt::LacksLastChecksum) => "its last function has no checksum".to_owned(),
-            Some(Doubt::WrongSum { stated, found }) => {
-                format!("its counts add up to {}, but its summary says {}", thousands(found), thousands(stated))
-            }
-        };
+        let Some(sign) = doubt.map(doubt_in_words) else { return };
         let message = format!("{} may be cut short or damaged: {sign}", path.display());
         self.warnings.push(Warning::new("damaged-profile", message, "copy or write it again"));
     }

@@ -1,8 +1,9 @@
 //! Which flags have no effect in a run's mode.
 
-use super::{FormatName, Options};
+use super::Options;
 use crate::diagnose::ProfileAccount;
 use crate::diagnose::warning::Warning;
+use crate::model::settings::Format;
 
 impl Options {
     /// The warnings about flags that did not do all that the user may think.
@@ -37,7 +38,7 @@ impl Options {
             | "populate-profile-symbol-list"
             | "extbinary-write-vtable-type-prof"
             | "profile-summary-contextless" => {
-                (is_symbolized && self.output.format == FormatName::Extbinary, "--format=extbinary")
+                (is_symbolized && self.output.format == Format::Extbinary, "--format=extbinary")
             }
             "event" | "pid" | "basic-events" | "show-mmap-events" => (!self.input.perf.is_empty(), "--perf"),
             "ignore-stack-samples" => (is_generated, "--perf or --unsymbolized-profile"),

@@ -8,11 +8,12 @@ mod tuning;
 
 use std::path::PathBuf;
 
-use clap::{Args, value_parser};
+use clap::builder::PossibleValue;
+use clap::{Args, ValueEnum, value_parser};
 pub use tuning::{GenerateOptions, PreinlineOptions, RefineOptions};
 
 use crate::base::limits;
-use crate::model::settings::{DiagnoseSettings, NEWEST_VERSION, OLDEST_VERSION, TraceSettings};
+use crate::model::settings::{DiagnoseSettings, Format, NEWEST_VERSION, OLDEST_VERSION, TraceSettings};
 
 #[derive(Args, Clone)]
 pub struct Options {
@@ -82,8 +83,8 @@ pub struct OutputOptions {
     pub output_dir: Option<PathBuf>,
 
     /// extbinary, text or binary
-    #[arg(long, value_enum, default_value_t = FormatName::Extbinary, hide_possible_values = true)]
-    pub format: FormatName,
+    #[arg(long, value_enum, default_value_t = Format::Extbinary, hide_possible_values = true)]
+    pub format: Format,
 
     /// Write the profile even if it is empty
     #[arg(long, hide_short_help = true)]
@@ -187,11 +188,18 @@ pub struct BinaryOptions {
     pub load_function_from_symbol: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum FormatName {
-    Extbinary,
-    Text,
-    Binary,
+impl ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Extbinary, Self::Text, Self::Binary]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Extbinary => "extbinary",
+            Self::Text => "text",
+            Self::Binary => "binary",
+        }))
+    }
 }
 
 fn x86_64_triple(triple: &str) -> Result<String, &'static str> {

@@ -4,10 +4,11 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{FormatName, Options};
+use super::Options;
 use crate::base::error::{Error, InFile, Result};
 use crate::io::destination::{Destination, FileIdentity, STDOUT};
 use crate::io::output::{Output, cannot_write};
+use crate::model::settings::Format;
 
 pub struct Outputs {
     /// One for each binary.
@@ -54,7 +55,7 @@ impl Options {
         let derived = existing(input.unsymbolized_profile.iter().chain(&input.llvm_sample_profile));
         let prints_to_stdout = self.run.show_density || self.trace.show_mmap_events;
         let stdout = Destination::of(Path::new(STDOUT)).and_then(|stdout| stdout.identity()).ok();
-        let is_text = self.output.format == FormatName::Text || self.output.skip_symbolization;
+        let is_text = self.output.format == Format::Text || self.output.skip_symbolization;
 
         let mut taken = Vec::new();
         for (index, (path, destination)) in paths.iter().zip(destinations).enumerate() {

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::{FormatName, Options};
+use super::Options;
 use crate::io::input::Source;
 use crate::model::recursion::ContextLimits;
 use crate::model::settings::{
-    AggregateSettings, DiagnoseSettings, Format, GenerateSettings, Mode, OffsetSettings, OpenSettings,
-    PreinlineSettings, RefineSettings, Settings, Threshold, TraceSettings, WriteSettings,
+    AggregateSettings, DiagnoseSettings, GenerateSettings, Mode, OffsetSettings, OpenSettings, PreinlineSettings,
+    RefineSettings, Settings, Threshold, TraceSettings, WriteSettings,
 };
 use crate::pipeline::{CountSources, Inputs};
 use crate::stages::aggregate::SampleSources;
@@ -138,11 +138,7 @@ impl Options {
     fn write_settings(&self) -> WriteSettings {
         let flags = &self.output;
         WriteSettings {
-            format: match flags.format {
-                FormatName::Extbinary => Format::Extbinary,
-                FormatName::Text => Format::Text,
-                FormatName::Binary => Format::Binary,
-            },
+            format: flags.format,
             version: flags.sample_profile_format_version,
             uses_md5: flags.use_md5,
             lists_symbols: flags.populate_profile_symbol_list,
