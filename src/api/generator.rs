@@ -89,7 +89,7 @@ impl<'a> Generator<'a> {
         std::thread::scope(|scope| {
             let run = std::thread::Builder::new().spawn_scoped(scope, || generate(inputs, &settings, &caller))?;
             for feeder in feeders {
-                if !feeder.feed() && run.is_finished() {
+                if !feeder.feed() {
                     break;
                 }
             }

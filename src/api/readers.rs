@@ -35,15 +35,15 @@ impl Feeder<'_> {
     /// Goes on until the reader ends or fails. Returns false if the workers have stopped listening.
     pub fn feed(mut self) -> bool {
         loop {
-            let mut block = vec![0; BLOCK_LEN];
-            match self.reader.read(&mut block) {
-                Ok(0) => return true,
-                Ok(len) => block.truncate(len),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => return self.blocks.send(Err(error)).is_ok(),
-            }
-            if self.blocks.send(Ok(block)).is_err() {
+            let mut block = Vec::with_capacity(BLOCK_LEN);
+            let outcome = self.reader.by_ref().take(BLOCK_LEN as u64).read_to_end(&mut block);
+            if !block.is_empty() && self.blocks.send(Ok(block)).is_err() {
                 return false;
+            }
+            match outcome {
+                Ok(BLOCK_LEN) => {}
+                Ok(_) => return true,
+                Err(error) => return self.blocks.send(Err(error)).is_ok(),
             }
         }
     }
