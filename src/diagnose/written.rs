@@ -13,6 +13,7 @@ use crate::model::profile::density::density;
 use crate::model::profile::tree::Tree;
 use crate::model::settings::{Mode, Settings};
 use crate::model::symbols::Symbols;
+use crate::model::symbols::sampled::RangeCount;
 
 /// With fewer runs of addresses than this, a binary may well have no discriminator among them.
 const RUNS_WITH_A_DISCRIMINATOR: usize = 30;
@@ -69,8 +70,8 @@ impl ProfileAccount {
 
         let ranges = &symbols.sampled.ranges;
         let is_known = |start| binary.functions.containing(start).is_some() || symbols.source_map.at(start).is_some();
-        let unknown = || ranges.iter().filter(|&&((start, _), _)| !is_known(start));
-        let (lost, all) = (sum(unknown().map(|&(_, count)| count)), sum(ranges.iter().map(|&(_, count)| count)));
+        let unknown = || ranges.iter().filter(|range| !is_known(range.start));
+        let (lost, all) = (sum(unknown().map(|range| range.count)), sum(ranges.iter().map(|range| range.count)));
         if lost > all / 4 && binary.debug_info.missing_dwo_files.is_empty() {
             let message = format!(
                 "{} of the sampled code in the binary has no debug info for its functions, and so no profile",
@@ -81,12 +82,12 @@ impl ProfileAccount {
                 message,
                 "build all of it with -g, and with clang also -fdebug-info-for-profiling (rustc: -C debuginfo=limited)",
             );
-            self.warnings.push(warning.with_details(unknown().map(|&((start, _), _)| address(start))));
+            self.warnings.push(warning.with_details(unknown().map(|range| address(range.start))));
         }
 
         self.note_missing_first_lines(binary, symbols, all);
 
-        let runs = symbols.source_map.runs();
+        let runs = symbols.source_map.ranges();
         if runs.len() >= RUNS_WITH_A_DISCRIMINATOR && runs.iter().all(|run| run.location.discriminator == 0) {
             let message = format!(
                 "none of the {} sampled source locations has a discriminator, so blocks on one line share a count",
@@ -100,7 +101,7 @@ impl ProfileAccount {
     /// A profile counts lines from the first of their function, and has linkage names. Line tables alone give neither.
     fn note_missing_first_lines(&mut self, binary: &Binary, symbols: &Symbols, all_counts: u64) {
         let mut lost = 0;
-        for &((start, _), count) in &symbols.sampled.ranges {
+        for &RangeCount { start, count, .. } in &symbols.sampled.ranges {
             let function = binary.functions.function_at(start);
             if function.is_some_and(|function| symbols.without_first_line.binary_search(&function).is_ok()) {
                 add(&mut lost, count);

@@ -3,7 +3,7 @@
 use super::layout::Layout;
 use super::profile::tree::{NodeId, Tree};
 use super::settings::OffsetSettings;
-use super::symbols::sampled::PairCount;
+use super::symbols::sampled::{BranchCount, RangeCount};
 use super::tallies::Tallies;
 use crate::base::address::{CodeAddress, ElfAddress};
 
@@ -47,7 +47,7 @@ impl Base {
 }
 
 pub enum Unsymbolized {
-    Flat { base: Base, ranges: Vec<PairCount>, branches: Vec<PairCount> },
+    Flat { base: Base, ranges: Vec<RangeCount>, branches: Vec<BranchCount> },
     Contexts { base: Base, has_locations: bool, tree: Box<Tree>, tallies: Box<Tallies<Item<CodeAddress>>> },
 }
 

@@ -65,7 +65,7 @@ impl HotLines {
 
     fn look_up(binary: &Binary, sampled: &SampledCode) -> Result<Self> {
         let mut spans = Vec::new();
-        let ranges = sampled.ranges.iter().map(|&((start, last), count)| (start..last.next(), count));
+        let ranges = sampled.ranges.iter().map(|range| (range.extent(), range.count));
         sweep(ranges, &mut Vec::new(), |span| spans.push(span));
         spans.retain(|span| span.count != 0);
         spans.sort_by_key(|span| Reverse(span.count));

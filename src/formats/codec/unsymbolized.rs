@@ -14,20 +14,22 @@ use bstr::ByteSlice;
 
 use super::context;
 use crate::base::error::{Error, Result};
-use crate::base::sort_and_sum;
 use crate::base::text::{decimal, hex};
 use crate::model::profile::location::Location;
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::symbols::sampled::PairCount;
+use crate::model::symbols::sampled::{BranchCount, RangeCount};
 use crate::model::unsymbolized::{Base, Item, Unsymbolized};
 
 impl Unsymbolized {
     pub fn write(self, out: &mut impl Write) -> io::Result<()> {
         let (base, has_locations, tree, tallies) = match self {
-            Self::Flat { base, ranges, branches } => return write_counts(out, base, "", &mut [ranges, branches]),
+            Self::Flat { base, mut ranges, mut branches } => {
+                return write_counts(out, base, "", &mut ranges, &mut branches);
+            }
             Self::Contexts { base, has_locations, tree, tallies } => (base, has_locations, tree, tallies),
         };
-        let mut lists = [Vec::new(), Vec::new()];
+        let mut ranges = Vec::new();
+        let mut branches = Vec::new();
         let mut write_block = |callers: &[_], node: NodeId| {
             let Some(tally) = tree.value(node) else { return Ok(()) };
             out.write_all(b"[")?;
@@ -37,12 +39,13 @@ impl Unsymbolized {
             out.write_all(b"]\n")?;
             for (item, count) in tallies.items(tally) {
                 match item {
-                    Item::Range(start, last) => lists[0].push(((start, last), count)),
-                    Item::Branch(source, target) => lists[1].push(((source, target), count)),
+                    Item::Range(start, last) => ranges.push(RangeCount { start, last, count }),
+                    Item::Branch(source, target) => branches.push(BranchCount { source, target, count }),
                 }
             }
-            lists.iter_mut().for_each(sort_and_sum);
-            write_counts(out, base, "  ", &mut lists)
+            RangeCount::normalize(&mut ranges);
+            BranchCount::normalize(&mut branches);
+            write_counts(out, base, "  ", &mut ranges, &mut branches)
         };
         // Blocks are in the order of their text.
         let text = |name, call: Option<Location>| {
@@ -59,15 +62,23 @@ impl Unsymbolized {
 }
 
 /// Writes the sorted ranges and branches, and leaves both lists empty.
-fn write_counts(out: &mut impl Write, base: Base, indent: &str, lists: &mut [Vec<PairCount>; 2]) -> io::Result<()> {
-    for (list, separator) in lists.iter_mut().zip(["-", "->"]) {
-        // External sources come first.
-        let external = list.len() - list.partition_point(|((from, _), _)| !from.is_external());
-        list.rotate_right(external);
-        writeln!(out, "{indent}{}", list.len())?;
-        for ((from, to), count) in list.drain(..) {
-            writeln!(out, "{indent}{:x}{separator}{:x}:{count}", base.offset(from), base.offset(to))?;
-        }
+fn write_counts(
+    out: &mut impl Write,
+    base: Base,
+    indent: &str,
+    ranges: &mut Vec<RangeCount>,
+    branches: &mut Vec<BranchCount>,
+) -> io::Result<()> {
+    writeln!(out, "{indent}{}", ranges.len())?;
+    for RangeCount { start, last, count } in ranges.drain(..) {
+        writeln!(out, "{indent}{:x}-{:x}:{count}", base.offset(start), base.offset(last))?;
+    }
+    // External sources come first.
+    let internal = branches.partition_point(|branch| !branch.source.is_external());
+    branches.rotate_left(internal);
+    writeln!(out, "{indent}{}", branches.len())?;
+    for BranchCount { source, target, count } in branches.drain(..) {
+        writeln!(out, "{indent}{:x}->{:x}:{count}", base.offset(source), base.offset(target))?;
     }
     Ok(())
 }

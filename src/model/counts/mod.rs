@@ -9,6 +9,7 @@ use stacks::StackTable;
 
 use super::profile::location::Location;
 use crate::base::address::CodeAddress;
+use crate::base::id::id_type;
 use crate::base::intern::{BytesInterner, Interner};
 
 /// All that the inputs say about one binary.
@@ -21,14 +22,24 @@ pub struct Counts {
     pub vtable_loads: Vec<VtableLoads>,
 }
 
+id_type! {
+    /// A frame in [`NamedFrames`].
+    pub NamedFrameId
+}
+
 /// The frames of line-based contexts, which such a profile gives by name rather than by address.
 #[derive(Default)]
 pub struct NamedFrames {
-    pub names: BytesInterner,
-    pub frames: Interner<(u32, Location)>,
+    names: BytesInterner,
+    frames: Interner<(u32, Location)>,
 }
 
 impl NamedFrames {
+    pub fn intern(&mut self, function: &[u8], location: Location) -> NamedFrameId {
+        let name = self.names.intern(function);
+        NamedFrameId(self.frames.intern((name, location)))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Location)> {
         self.frames.values().iter().map(|&(name, location)| (self.names.get(name), location))
     }

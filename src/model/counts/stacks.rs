@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
+use super::NamedFrameId;
+use crate::base::address::CodeAddress;
 use crate::base::id::id_type;
 
 id_type! {
@@ -27,6 +29,21 @@ impl StackId {
     }
 }
 
+/// One level of a call stack: the address of a call or, above [`StackId::NAMED`], a frame that was given by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StackEntry(u32);
+
+impl StackEntry {
+    #[inline]
+    pub fn call(address: CodeAddress) -> Self {
+        Self(address.0)
+    }
+
+    pub fn named_frame(frame: NamedFrameId) -> Self {
+        Self(frame.0)
+    }
+}
+
 /// Growing a shard holds its old and its new table, so many small shards keep the peak low.
 const SHARDS: usize = 256;
 
@@ -42,8 +59,8 @@ impl Default for Stacks {
 }
 
 impl Stacks {
-    pub fn push(&self, parent: StackId, top: u32) -> StackId {
-        *self.ids.entry((parent, top)).or_insert_with(|| {
+    pub fn push(&self, parent: StackId, top: StackEntry) -> StackId {
+        *self.ids.entry((parent, top.0)).or_insert_with(|| {
             let id = self.next.fetch_add(1, Ordering::Relaxed);
             assert!(id < u32::MAX - 1, "fewer than 2^32 call stacks");
             StackId(id)
@@ -151,7 +168,7 @@ mod tests {
         let (mut random, stacks) = (fastrand::Rng::with_seed(1), Stacks::default());
         let mut ids = vec![StackId::EMPTY, StackId::NAMED];
         for _ in 0..2000 {
-            ids.push(stacks.push(ids[random.usize(..ids.len())], random.u32(..4)));
+            ids.push(stacks.push(ids[random.usize(..ids.len())], StackEntry(random.u32(..4))));
         }
         let table = stacks.finish();
         let read = |id| {

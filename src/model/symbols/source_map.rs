@@ -18,7 +18,7 @@ pub struct SourceRange {
 pub struct SourceMap(pub Vec<SourceRange>);
 
 impl SourceMap {
-    pub fn runs(&self) -> &[SourceRange] {
+    pub fn ranges(&self) -> &[SourceRange] {
         &self.0
     }
 

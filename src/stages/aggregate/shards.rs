@@ -12,9 +12,8 @@ use crate::formats::codec::context;
 use crate::formats::codec::unsymbolized::{Line, Parser};
 use crate::io::input::{Source, open_buffered};
 use crate::io::last_byte::LastByte;
-use crate::model::counts::NamedFrames;
 use crate::model::counts::counters::{Key, Step};
-use crate::model::counts::stacks::StackId;
+use crate::model::counts::stacks::{StackEntry, StackId};
 use crate::model::facts::Shard;
 use crate::model::instruction::Class;
 use crate::model::settings::OffsetSettings;
@@ -121,13 +120,16 @@ fn intern_context(text: &[u8], binary: &Binary, base: Base, builder: &mut Counts
     if binary.probes.is_some() {
         return context::split(text)?.into_iter().try_fold(StackId::EMPTY, |stack, frame| {
             let offset = hex(frame).filter(|_| frame.starts_with(b"0x")).ok_or_else(other_mode)?;
-            Ok(base.code_address(offset).map_or(StackId::EMPTY, |call| builder.stacks.push(stack, call.0)))
+            Ok(base
+                .code_address(offset)
+                .map_or(StackId::EMPTY, |call| builder.stacks.push(stack, StackEntry::call(call))))
         });
     }
     if text.starts_with(b"0x") {
         return Err(other_mode());
     }
-    let NamedFrames { names, frames } = &mut builder.named_frames;
-    let push = |stack, (name, location)| builder.stacks.push(stack, frames.intern((names.intern(name), location)));
+    let push = |stack, (name, location)| {
+        builder.stacks.push(stack, StackEntry::named_frame(builder.named_frames.intern(name, location)))
+    };
     Ok(context::parse(text)?.into_iter().fold(StackId::NAMED, push))
 }

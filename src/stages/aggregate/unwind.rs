@@ -11,7 +11,7 @@ use crate::binary::Binary;
 use crate::formats::trace::spaces::Load;
 use crate::formats::trace::{Branch, FrameNotes, Sample};
 use crate::model::counts::counters::{CounterCache, Counters, Key, Step};
-use crate::model::counts::stacks::{StackId, Stacks};
+use crate::model::counts::stacks::{StackEntry, StackId, Stacks};
 use crate::model::facts::statistics::Statistics;
 use crate::model::instruction::Class;
 
@@ -305,7 +305,7 @@ impl<'a> Unwinder<'a> {
         self.callers.truncate(repair.kept);
         for &call in repair.added {
             let outer = self.callers.last().map_or(StackId::EMPTY, |caller| caller.stack);
-            self.callers.push(Caller { call, stack: self.stacks.push(outer, call.0) });
+            self.callers.push(Caller { call, stack: self.stacks.push(outer, StackEntry::call(call)) });
         }
         let total = if repair.is_shortened {
             &mut self.statistics.shortened_stacks
@@ -410,7 +410,7 @@ impl<'a> Unwinder<'a> {
         let slot = &mut self.pushes[(hash >> (64 - PUSH_CACHE_BITS)) as usize];
         if slot.0 != key {
             let caller = match self.binary.code.call_before(return_address) {
-                Some(call) => Caller { call, stack: self.stacks.push(key.0, call.0) },
+                Some(call) => Caller { call, stack: self.stacks.push(key.0, StackEntry::call(call)) },
                 None => Caller { call: NO_CALL, stack: key.0 },
             };
             *slot = (key, caller);

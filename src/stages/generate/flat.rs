@@ -12,6 +12,7 @@ use crate::model::profile::tree::{NodeId, Tree};
 use crate::model::settings::GenerateSettings;
 use crate::model::symbols::Symbols;
 use crate::model::symbols::probes::Probes;
+use crate::model::symbols::sampled::BranchCount;
 use crate::model::symbols::spans::Span;
 
 /// Additions are sorted by node and applied this many at a time.
@@ -56,7 +57,7 @@ impl<'a> FlatBuilder<'a> {
                 }
             }
         }
-        for &((source, target), count) in &sampled.branches {
+        for &BranchCount { source, target, count } in &sampled.branches {
             let Some(&callee) = callees.get(&target) else { continue };
             if let Some(run) = source_map.at(source).or(external_caller.as_ref().filter(|_| source.is_external())) {
                 self.add(run.path, run.location, Counted::Calls(callee), count, 0, 0);
@@ -86,7 +87,7 @@ impl<'a> FlatBuilder<'a> {
                 self.add(probes.path(record), probes.location(id), Counted::Executions, count, count, head);
             }
         }
-        for &((source, target), count) in &sampled.branches {
+        for &BranchCount { source, target, count } in &sampled.branches {
             if let Some(&callee) = callees.get(&target)
                 && let Some((id, probe)) = probes.call_at(source)
             {

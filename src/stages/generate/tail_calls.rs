@@ -9,7 +9,7 @@ use crate::base::address::CodeAddress;
 use crate::binary::Binary;
 use crate::model::function::FunctionId;
 use crate::model::instruction::Class;
-use crate::model::symbols::sampled::PairCount;
+use crate::model::symbols::sampled::BranchCount;
 
 /// A call or a jump, and the function that it leads to.
 type Edge = (CodeAddress, FunctionId);
@@ -26,10 +26,10 @@ pub struct TailCalls {
 }
 
 impl TailCalls {
-    pub fn new(binary: &Binary, branches: &[PairCount], max_jumps: u32) -> Self {
+    pub fn new(binary: &Binary, branches: &[BranchCount], max_jumps: u32) -> Self {
         let Binary { code, functions, .. } = binary;
         let mut graph = Self { max_jumps: max_jumps as usize, ..Self::default() };
-        for &((source, target), _) in branches.iter().filter(|((source, _), _)| !source.is_external()) {
+        for &BranchCount { source, target, .. } in branches.iter().filter(|branch| !branch.source.is_external()) {
             let owner = code.stretch_start(source).and_then(|symbol| functions.function_at(symbol));
             let Some((owner, to)) = owner.zip(functions.containing(target)) else { continue };
             let is_tail_call = match code.class(source) {

@@ -4,18 +4,18 @@ use crate::base::address::{CodeAddress, CodeRange, coalesce};
 use crate::binary::Binary;
 use crate::model::function::FunctionId;
 use crate::model::settings::SymbolizeSettings;
-use crate::model::symbols::sampled::PairCount;
+use crate::model::symbols::sampled::RangeCount;
 use crate::model::symbols::spans::{Span, sweep};
 
 /// The spans of a flat profile. Sampled functions are filled with zeros, which tell the compiler what did not run.
 pub fn spans(
-    ranges: &[PairCount],
+    ranges: &[RangeCount],
     Binary { functions, layout, .. }: &Binary,
     settings: &SymbolizeSettings,
 ) -> Vec<Span> {
     let mut filled: Vec<FunctionId> = match settings.fills_all_functions {
         true => functions.ids().collect(),
-        false => ranges.iter().filter_map(|&((start, _), _)| functions.function_at(start)).collect(),
+        false => ranges.iter().filter_map(|range| functions.function_at(range.start)).collect(),
     };
     filled.sort_unstable();
     filled.dedup();
@@ -23,8 +23,9 @@ pub fn spans(
     if settings.compat.fills_discarded_code {
         // Left as they are, ranges that share only a start or only an end upset the sweep as they do llvm-profgen's.
         let is_counted = |range: &CodeRange| {
-            let found = ranges.binary_search_by_key(&(range.start, CodeAddress(range.end.0 - 1)), |&(key, _)| key);
-            found.is_ok_and(|index| ranges[index].1 != 0)
+            let found = ranges
+                .binary_search_by_key(&(range.start, CodeAddress(range.end.0 - 1)), |range| (range.start, range.last));
+            found.is_ok_and(|index| ranges[index].count != 0)
         };
         fill.retain(|range| !is_counted(range));
     } else {
@@ -32,7 +33,7 @@ pub fn spans(
         fill.retain(|range| !(range.start == CodeAddress(0) && layout.base.0 == 0));
         coalesce(&mut fill);
     }
-    let counted = ranges.iter().map(|&((start, last), count)| (start..last.next(), count));
+    let counted = ranges.iter().map(|range| (range.extent(), range.count));
     let mut spans = Vec::new();
     sweep(counted.chain(fill.into_iter().map(|range| (range, 0))), &mut Vec::new(), |span| spans.push(span));
     spans

@@ -47,7 +47,7 @@ pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings)
     }
 
     // llvm-profgen marks external addresses as 1, and then finds discarded code there.
-    let is_entered = sampled.branches.last().is_some_and(|((source, _), _)| source.is_external());
+    let is_entered = sampled.branches.last().is_some_and(|branch| branch.source.is_external());
     let compat = settings.compat;
     if compat.calls_from_discarded_code && is_entered && is_line_based && !symbolizer.symbols.spans.is_empty() {
         let Symbolizer { names, symbols, .. } = &mut symbolizer;
@@ -56,8 +56,8 @@ pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings)
 
     let mut profiled = Vec::new();
     if !is_counting_only {
-        let starts = sampled.ranges.iter().map(|&((start, _), _)| start);
-        let branch_ends = sampled.branches.iter().flat_map(|&((source, target), _)| [source, target]);
+        let starts = sampled.ranges.iter().map(|range| range.start);
+        let branch_ends = sampled.branches.iter().flat_map(|branch| [branch.source, branch.target]);
         // llvm-profgen has the addresses of callers only in probe mode, and sizes follow from which functions it knows.
         let callers = sampled.calls.iter().copied().filter(|_| !is_line_based);
         profiled.extend(

@@ -7,14 +7,14 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
+use crate::base::add;
 use crate::base::address::CodeAddress;
-use crate::base::{add, sort_and_sum};
 use crate::binary::Binary;
 use crate::model::counts::Counts;
 use crate::model::counts::counters::Step;
 use crate::model::counts::stacks::StackId;
 use crate::model::recursion::ContextLimits;
-use crate::model::symbols::sampled::SampledCode;
+use crate::model::symbols::sampled::{BranchCount, RangeCount, SampledCode};
 
 pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> SampledCode {
     let is_used: Vec<_> = (0..counts.stacks.len()).map(|_| AtomicBool::new(false)).collect();
@@ -33,13 +33,12 @@ pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> SampledCod
 
     let mut sampled = SampledCode::default();
     for (step, count) in steps {
-        sampled.ranges.extend(step.range().map(|range| (range, count)));
-        sampled.branches.extend(step.branch().map(|branch| (branch, count)));
+        sampled.ranges.extend(step.range().map(|(start, last)| RangeCount { start, last, count }));
+        sampled.branches.extend(step.branch().map(|(source, target)| BranchCount { source, target, count }));
     }
-    [&mut sampled.ranges, &mut sampled.branches].into_par_iter().for_each(|pairs| {
-        sort_and_sum(pairs);
-        pairs.shrink_to_fit();
-    });
+    rayon::join(|| RangeCount::normalize(&mut sampled.ranges), || BranchCount::normalize(&mut sampled.branches));
+    sampled.ranges.shrink_to_fit();
+    sampled.branches.shrink_to_fit();
     if counts.has_contexts {
         let is_used = is_used.into_iter().map(|flag| flag.into_inner()).collect();
         sampled.calls = calls(counts, is_used, binary.probes.as_ref().map(|_| limits.for_addresses()));
