@@ -1,4 +1,6 @@
-//! The events that shape address spaces, as both formats report them.
+//! The events that shape address spaces: mappings, forks, execs and exits.
+//!
+//! The readers of text and of perf.data both give these, so that the code that follows them knows neither format.
 
 use crate::base::address::{FileOffset, RuntimeAddress};
 use crate::base::build_id::BuildId;
@@ -6,6 +8,14 @@ use crate::base::build_id::BuildId;
 /// The pid of the kernel's own mappings.
 pub const KERNEL_PID: u32 = u32::MAX;
 
+/// What perf calls the kernel's image. In a mapping, the name of its first symbol may follow.
+pub const KERNEL_IMAGE: &[u8] = b"[kernel.kallsyms]";
+
+/// How the kernel's names start for memory that holds no file of its own.
+const ANONYMOUS_PREFIXES: [&str; 9] =
+    ["//anon", "[anon", "[heap", "[stack", "/anon_hugepage", "/dev/zero", "/SYSV", "/memfd:", "/dev/hugepages/"];
+
+/// A thread. The first thread of a process has the process's id as its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task {
     pub pid: u32,
@@ -30,6 +40,7 @@ pub enum TaskEvent {
     Exit(Task),
 }
 
+/// `size` bytes of the file at `path`, from `offset` on, were mapped at `start`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Mapping<'a> {
     pub task: Task,
@@ -49,23 +60,12 @@ impl Mapping<'_> {
     }
 
     pub fn is_kernel_image(&self) -> bool {
-        matches!(self.path.strip_prefix(b"[kernel.kallsyms]"), Some(b"" | b"_text" | b"_stext"))
+        matches!(self.path.strip_prefix(KERNEL_IMAGE), Some(b"" | b"_text" | b"_stext"))
     }
 
     /// Whether the memory is backed by no file of its own. Programs move their text to such memory to get huge pages.
     pub fn is_anonymous(&self) -> bool {
-        let prefixes = [
-            "//anon",
-            "[anon",
-            "[heap",
-            "[stack",
-            "/anon_hugepage",
-            "/dev/zero",
-            "/SYSV",
-            "/memfd:",
-            "/dev/hugepages/",
-        ];
-        prefixes.iter().any(|prefix| self.path.starts_with(prefix.as_bytes()))
+        ANONYMOUS_PREFIXES.iter().any(|prefix| self.path.starts_with(prefix.as_bytes()))
             || self.file_name().starts_with(b"libhugetlbfs.tmp")
     }
 }

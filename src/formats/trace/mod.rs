@@ -4,9 +4,11 @@
 //! and gives each chunk the address spaces of its own time. Workers parse the chunks, and pass each [`Sample`] to a
 //! [`Sink`] of their own. Nothing here knows what a binary holds.
 
+mod blocks;
 pub mod event;
 pub mod input;
 mod perf_data;
+mod processes;
 mod pump;
 pub mod selection;
 pub mod spaces;
@@ -15,8 +17,9 @@ mod tracker;
 
 use event::Mapping;
 use input::{Format, Input};
+use processes::Spaces;
 use selection::Choice;
-use spaces::{Load, Space, Spaces};
+use spaces::{Load, Space};
 
 use crate::base::add;
 use crate::base::address::RuntimeAddress;

@@ -1,14 +1,14 @@
-//! The address space of every process at one moment.
+//! One address space: which file is at each address, and where the binaries of interest are.
 //!
-//! The maps are persistent: a clone is a snapshot that costs a few reference counts, however many mappings and
-//! processes there are. So a worker can resolve an old chunk while the splitter goes on applying events.
+//! It takes mappings, and answers for an address. Files and loads are kept apart, because they change differently: a
+//! later mapping takes over just its own part of a file, while a load stays or goes as a whole.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use rpds::{HashTrieMapSync, QueueSync, RedBlackTreeMapSync};
+use rpds::RedBlackTreeMapSync;
 
-use super::event::{KERNEL_PID, Task, TaskEvent};
+use super::event::Task;
 use crate::base::address::RuntimeAddress;
 use crate::model::facts::recording::FileId;
 
@@ -53,307 +53,174 @@ impl Load {
     }
 }
 
-/// An event, with all that had to be looked up for it.
-#[derive(Clone)]
-pub enum Change {
-    Map(MapChange),
-    Task(TaskEvent),
-}
-
+/// An executable mapping, with all that had to be looked up for it.
 #[derive(Clone)]
 pub struct MapChange {
     pub task: Task,
     pub span: Range<RuntimeAddress>,
     /// Absent once too many mappings have been remembered.
     pub file: Option<FileId>,
+    /// Present if the file may be a binary of interest.
     pub load: Option<Load>,
     pub is_anonymous: bool,
 }
 
+/// Whose mappings a space holds.
+#[derive(Clone, Copy)]
+pub(super) enum Owners {
+    /// Those of one process, or of the kernel.
+    One,
+    /// Those of many processes, laid over each other.
+    Many,
+}
+
+/// Up to this many loads, visiting them all is cheaper than searching for the ones that a sample touches.
+const FEW_LOADS: usize = 8;
+
+/// Both maps are by start address. They are persistent, so a clone costs two reference counts.
 #[derive(Clone, Default)]
 pub struct Space {
-    /// By start address: the end, and the file.
-    files: RedBlackTreeMapSync<RuntimeAddress, (RuntimeAddress, FileId)>,
+    files: RedBlackTreeMapSync<RuntimeAddress, FileSpan>,
     loads: RedBlackTreeMapSync<RuntimeAddress, Load>,
 }
 
-/// Whether a load gives way to a mapping over it.
-type Yields<'a> = &'a dyn Fn(&Load) -> bool;
+/// What is left of a file's mapping, from its key in [`Space::files`] on.
+#[derive(Clone, Copy)]
+struct FileSpan {
+    end: RuntimeAddress,
+    file: FileId,
+}
 
 impl Space {
     #[inline]
     pub fn file_at(&self, address: RuntimeAddress) -> Option<FileId> {
-        let (_, &(end, file)) = at_or_below(&self.files, address)?;
-        (address < end).then_some(file)
+        let below = at_or_below(&self.files, address)?;
+        (address < below.end).then_some(below.file)
     }
 
     /// Whether anything is mapped at the address, or assumed to be.
     pub fn holds(&self, address: RuntimeAddress) -> bool {
-        let load = at_or_below(&self.loads, address);
-        self.file_at(address).is_some() || load.is_some_and(|(_, load)| load.span.contains(&address))
+        self.file_at(address).is_some() || self.load_at(address).is_some()
     }
 
     /// Calls `visit` once for each load that holds any of `addresses`, and perhaps for others.
     #[inline]
     pub fn for_each_load(&self, addresses: impl Iterator<Item = RuntimeAddress>, mut visit: impl FnMut(&Load)) {
-        match self.loads.size() {
-            0 | 1 => self.loads.first().into_iter().for_each(|(_, load)| visit(load)),
-            2..=8 => self.loads.values().for_each(visit),
-            _ => {
-                let mut seen: Vec<&Load> = Vec::new();
-                for address in addresses {
-                    if !seen.iter().any(|load| load.span.contains(&address)) {
-                        let below = at_or_below(&self.loads, address).map(|(_, load)| load);
-                        seen.extend(below.filter(|load| load.span.contains(&address)));
-                    }
-                }
-                seen.into_iter().for_each(visit);
+        if self.loads.size() <= 1 {
+            // This is the usual case, and an iterator over the map would allocate.
+            if let Some((_, load)) = self.loads.first() {
+                visit(load);
             }
+        } else if self.loads.size() <= FEW_LOADS {
+            self.loads.values().for_each(visit);
+        } else {
+            self.loads_holding(addresses).into_iter().for_each(visit);
         }
     }
 
-    /// Returns whether the mapping met a load that another process has at other addresses.
-    fn map(&mut self, change: &MapChange, assumed: &[Load], yields: Yields) -> bool {
-        let span = change.load.as_ref().map_or(&change.span, |load| &load.span);
-        let below = self.loads.range(..span.end).rev().map(|(_, load)| load);
-        let covered: Vec<Load> = below.take_while(|load| load.span.end > span.start).cloned().collect();
-        if change.is_anonymous && change.load.is_none() && !covered.is_empty() {
+    fn loads_holding(&self, addresses: impl Iterator<Item = RuntimeAddress>) -> Vec<&Load> {
+        let mut found: Vec<&Load> = Vec::new();
+        for address in addresses {
+            let is_found = found.iter().any(|load| load.span.contains(&address));
+            if !is_found && let Some(load) = self.load_at(address) {
+                found.push(load);
+            }
+        }
+        found
+    }
+
+    #[inline]
+    fn load_at(&self, address: RuntimeAddress) -> Option<&Load> {
+        at_or_below(&self.loads, address).filter(|load| load.span.contains(&address))
+    }
+
+    /// A space with the same loads.
+    pub(super) fn without_files(&self) -> Self {
+        Self { files: RedBlackTreeMapSync::default(), loads: self.loads.clone() }
+    }
+
+    pub(super) fn insert_load(&mut self, load: &Load) {
+        self.loads.insert_mut(load.span.start, load.clone());
+    }
+
+    /// Applies a mapping. Returns whether it met a load of another process that is not the same as its own.
+    pub(super) fn map(&mut self, change: &MapChange, assumed: &[Load], owners: Owners) -> bool {
+        let span = match &change.load {
+            Some(load) => &load.span,
+            None => &change.span,
+        };
+        let overlapped = self.loads_overlapping(span);
+        // Anonymous memory over a binary is its own text, moved to huge pages.
+        if change.is_anonymous && change.load.is_none() && !overlapped.is_empty() {
             return false;
         }
-        let mut is_contested = false;
-        for old in covered {
+
+        let mut is_ambiguous = false;
+        for old in overlapped {
+            let is_of_another_process = match owners {
+                Owners::One => false,
+                Owners::Many => old.mapped_by.as_ref().is_some_and(|mapper| mapper.pid != change.task.pid),
+            };
             let is_same = change.load.as_ref().is_some_and(|new| new.placements == old.placements);
-            is_contested |= !is_same && !yields(&old);
-            if change.load.is_some() || yields(&old) {
+            if is_of_another_process && !is_same {
+                is_ambiguous = true;
+            }
+            // Another process may still be running the binary, so only a new load takes its place.
+            if change.load.is_some() || !is_of_another_process {
                 self.loads.remove_mut(&old.span.start);
             }
         }
         if let Some(load) = &change.load {
-            for guess in assumed.iter().filter(|guess| guess.shares_a_binary_with(load)) {
-                if self.loads.get(&guess.span.start) == Some(guess) {
-                    self.loads.remove_mut(&guess.span.start);
-                }
-            }
-            self.loads.insert_mut(load.span.start, load.clone());
+            self.remove_assumed_loads(load, assumed);
+            self.insert_load(load);
         }
+
         self.unmap_files(&change.span);
         if let Some(file) = change.file {
-            self.files.insert_mut(change.span.start, (change.span.end, file));
+            self.files.insert_mut(change.span.start, FileSpan { end: change.span.end, file });
         }
-        is_contested
+        is_ambiguous
     }
 
+    fn loads_overlapping(&self, span: &Range<RuntimeAddress>) -> Vec<Load> {
+        let downwards = self.loads.range(..span.end).rev().map(|(_, load)| load);
+        downwards.take_while(|load| load.span.end > span.start).cloned().collect()
+    }
+
+    /// Once a binary is mapped, it is no longer taken to be where it was linked.
+    fn remove_assumed_loads(&mut self, mapped: &Load, assumed: &[Load]) {
+        for load in assumed {
+            if load.shares_a_binary_with(mapped) && self.loads.get(&load.span.start) == Some(load) {
+                self.loads.remove_mut(&load.span.start);
+            }
+        }
+    }
+
+    /// Cuts `span` out of the files. What they have on either side of it stays.
     fn unmap_files(&mut self, span: &Range<RuntimeAddress>) {
-        let below = self.files.range(..span.end).rev().map(|(&start, &(end, file))| (start, end, file));
-        for (start, end, file) in below.take_while(|&(_, end, _)| end > span.start).collect::<Vec<_>>() {
+        let downwards = self.files.range(..span.end).rev().map(|(&start, &old)| (start, old));
+        let overlapped: Vec<_> = downwards.take_while(|(_, old)| old.end > span.start).collect();
+        for (start, old) in overlapped {
             self.files.remove_mut(&start);
             if start < span.start {
-                self.files.insert_mut(start, (span.start, file));
+                self.files.insert_mut(start, FileSpan { end: span.start, file: old.file });
             }
-            if span.end < end {
-                self.files.insert_mut(span.end, (end, file));
+            if span.end < old.end {
+                self.files.insert_mut(span.end, old);
             }
         }
     }
 }
 
+/// The value with the greatest key that is not above `address`.
 #[inline]
-fn at_or_below<V>(
-    map: &RedBlackTreeMapSync<RuntimeAddress, V>,
-    address: RuntimeAddress,
-) -> Option<(&RuntimeAddress, &V)> {
-    // The executable is usually the lowest mapping, and the kernel's space is usually empty; a range query allocates.
-    map.first().filter(|&(&lowest, _)| lowest <= address)?;
-    map.range(..=address).next_back()
-}
-
-#[derive(Clone)]
-struct Process {
-    space: Space,
-    /// Live threads besides the first, which need not be the last to end.
-    other_threads: u32,
-    has_first_thread: bool,
-}
-
-impl Process {
-    fn new(space: Space) -> Self {
-        Self { space, other_threads: 0, has_first_thread: true }
+fn at_or_below<V>(map: &RedBlackTreeMapSync<RuntimeAddress, V>, address: RuntimeAddress) -> Option<&V> {
+    // A range query allocates. This spares it for an address below all mappings, and for the kernel's space, which is
+    // usually empty.
+    let (&lowest, _) = map.first()?;
+    if address < lowest {
+        return None;
     }
-
-    fn has_ended(&self) -> bool {
-        !self.has_first_thread && self.other_threads == 0
-    }
-}
-
-/// A process is forgotten when this many more have ended, as the kernel can still be sampled on its behalf.
-const ENDED_PROCESSES: usize = 1024;
-
-#[derive(Clone)]
-pub struct Spaces {
-    processes: HashTrieMapSync<u32, Process>,
-    ended: QueueSync<u32>,
-    /// The process of each thread but the first.
-    threads: HashTrieMapSync<u32, u32>,
-    /// All processes laid over each other, for samples that do not say which one they are from.
-    merged: Option<Space>,
-    kernel: Space,
-    /// What a process starts with.
-    blank: Space,
-    assumed: Arc<[Load]>,
-    /// Keeps other processes out of `merged`, unless it is empty.
-    only_pids: Arc<[u32]>,
-    has_task_events: bool,
-}
-
-impl Spaces {
-    pub fn new(assumed: Vec<Load>, keep_merged: bool, only_pids: &[u32]) -> Self {
-        let (mut blank, mut kernel) = (Space::default(), Space::default());
-        for load in &assumed {
-            let space = if load.span.start.is_in_kernel() { &mut kernel } else { &mut blank };
-            space.loads.insert_mut(load.span.start, load.clone());
-        }
-        Self {
-            processes: HashTrieMapSync::default(),
-            ended: QueueSync::default(),
-            threads: HashTrieMapSync::default(),
-            merged: keep_merged.then(|| blank.clone()),
-            kernel,
-            blank,
-            assumed: assumed.into(),
-            only_pids: only_pids.into(),
-            has_task_events: false,
-        }
-    }
-
-    /// The process that a pid or a thread id stands for, if any event has mentioned it.
-    pub fn process_of(&self, id: u32) -> Option<u32> {
-        self.threads.get(&id).copied().or_else(|| self.processes.contains_key(&id).then_some(id))
-    }
-
-    /// Whether the trace announces tasks, as text does only with `--show-task-events`.
-    pub fn has_task_events(&self) -> bool {
-        self.has_task_events
-    }
-
-    /// The spaces of a process and of the kernel.
-    #[inline]
-    pub fn of(&self, pid: Option<u32>) -> [&Space; 2] {
-        let own = pid.and_then(|pid| self.space_of(pid));
-        [own.or(self.merged.as_ref()).unwrap_or(&self.blank), &self.kernel]
-    }
-
-    /// Returns whether the change made the merged space ambiguous.
-    pub fn apply(&mut self, change: &Change) -> bool {
-        self.has_task_events |= matches!(change, Change::Task(_));
-        match *change {
-            Change::Map(ref change) => return self.map(change),
-            Change::Task(TaskEvent::Seen(task)) => self.note_thread(task),
-            Change::Task(TaskEvent::Exec(task)) => self.start_process(task, Some(self.blank.clone())),
-            Change::Task(TaskEvent::Fork { child, parent_pid }) if child.pid == parent_pid => self.note_thread(child),
-            Change::Task(TaskEvent::Fork { child, parent_pid }) => {
-                self.start_process(child, self.space_of(parent_pid).cloned());
-            }
-            Change::Task(TaskEvent::Exit(task)) => self.end_thread(task),
-        }
-        false
-    }
-
-    fn map(&mut self, change: &MapChange) -> bool {
-        let pid = change.task.pid;
-        if pid == KERNEL_PID || change.span.start.is_in_kernel() {
-            self.kernel.map(change, &self.assumed, &|_| true);
-            return false;
-        }
-        if !self.processes.contains_key(&pid) {
-            // Without task events, a forked child that maps a library still has its parent's mappings.
-            let inherited = self.merged.as_ref().filter(|_| change.load.is_none()).unwrap_or(&self.blank);
-            self.processes
-                .insert_mut(pid, Process::new(Space { files: Default::default(), loads: inherited.loads.clone() }));
-        }
-        self.note_thread(change.task);
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.space.map(change, &self.assumed, &|_| true);
-        }
-        let is_own = |load: &Load| load.mapped_by.as_ref().is_none_or(|mapper| mapper.pid == pid);
-        let merged = self.merged.as_mut().filter(|_| self.only_pids.is_empty() || self.only_pids.contains(&pid));
-        merged.is_some_and(|merged| merged.map(change, &self.assumed, &is_own))
-    }
-
-    fn start_process(&mut self, task: Task, space: Option<Space>) {
-        self.note_thread(task);
-        match space {
-            Some(space) => self.processes.insert_mut(task.pid, Process::new(space)),
-            None => _ = self.processes.remove_mut(&task.pid),
-        }
-    }
-
-    #[inline]
-    fn space_of(&self, pid: u32) -> Option<&Space> {
-        self.processes.get(&pid).map(|process| &process.space)
-    }
-
-    fn note_thread(&mut self, task: Task) {
-        if task.tid == task.pid {
-            self.threads.remove_mut(&task.tid);
-        } else if self.threads.get(&task.tid) != Some(&task.pid) {
-            self.threads.insert_mut(task.tid, task.pid);
-            self.processes.get_mut(&task.pid).into_iter().for_each(|process| process.other_threads += 1);
-        }
-    }
-
-    fn end_thread(&mut self, task: Task) {
-        let was_known = self.threads.remove_mut(&task.tid);
-        let Some(process) = self.processes.get_mut(&task.pid) else { return };
-        process.has_first_thread &= task.tid != task.pid;
-        process.other_threads = process.other_threads.saturating_sub(was_known.into());
-        if process.has_ended() {
-            self.ended.enqueue_mut(task.pid);
-        }
-        if self.ended.len() > ENDED_PROCESSES
-            && let Some(&oldest) = self.ended.peek()
-        {
-            self.ended.dequeue_mut();
-            // Its pid may be another's by now.
-            if self.processes.get(&oldest).is_some_and(Process::has_ended) {
-                self.processes.remove_mut(&oldest);
-            }
-        }
-    }
-}
-
-/// The successive states of the address spaces over one or more chunks.
-pub struct History {
-    /// Each state holds before its moment, which is a timestamp or a position in the chunk.
-    pub earlier: Vec<(u64, Spaces)>,
-    pub last: Spaces,
-}
-
-impl History {
-    #[inline]
-    pub fn at(&self, moment: u64) -> &Spaces {
-        let index = self.earlier.partition_point(|&(until, _)| until <= moment);
-        self.earlier.get(index).map_or(&self.last, |(_, spaces)| spaces)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_process_is_forgotten_only_long_after_its_last_thread() {
-        let mut spaces = Spaces::new(Vec::new(), false, &[]);
-        let mut apply = |event| spaces.apply(&Change::Task(event));
-        let first = |pid| Task { pid, tid: pid };
-        apply(TaskEvent::Exec(first(1)));
-        apply(TaskEvent::Fork { child: Task { pid: 1, tid: 2 }, parent_pid: 1 });
-        apply(TaskEvent::Exit(first(1)));
-        for pid in 10..5000 {
-            apply(TaskEvent::Exec(first(pid)));
-            apply(TaskEvent::Exit(first(pid)));
-        }
-        assert_eq!([2, 10, 4999].map(|id| spaces.process_of(id)), [Some(1), None, Some(4999)]);
-        assert!(spaces.processes.contains_key(&1));
-        assert_eq!(spaces.processes.size(), 1 + ENDED_PROCESSES);
-    }
+    let (_, value) = map.range(..=address).next_back()?;
+    Some(value)
 }

@@ -1,10 +1,14 @@
 //! Turns the events of a trace into changes to its address spaces, and lists the files that it mentions.
+//!
+//! It takes the events in the order of the file, and gives each as a [`Change`], in which the file has been looked up
+//! and matched with the binaries. The splitter applies the change, since perf.data must first put it in order of time.
 
 use foldhash::HashMap;
 
 use super::FileMatcher;
-use super::event::{Event, Mapping};
-use super::spaces::{Change, MapChange, Spaces};
+use super::event::{Event, KERNEL_IMAGE, Mapping};
+use super::processes::{Change, Spaces};
+use super::spaces::MapChange;
 use crate::base::address::RuntimeAddress;
 use crate::base::build_id::BuildId;
 use crate::base::intern::Interner;
@@ -13,8 +17,8 @@ use crate::base::watcher::Watcher;
 use crate::model::facts::recording::{FileId, MappedFile, Recording};
 use crate::model::settings::TraceSettings;
 
-pub struct Tracker<'a, C> {
-    matcher: &'a C,
+pub struct Tracker<'a, Matcher> {
+    matcher: &'a Matcher,
     watcher: &'a dyn Watcher,
     pub spaces: Spaces,
     /// The spaces before any event.
@@ -23,11 +27,12 @@ pub struct Tracker<'a, C> {
     files: Interner<MappedFile>,
     /// The build IDs that perf.data lists apart from the mappings, by path.
     listed_ids: HashMap<Vec<u8>, Vec<BuildId>>,
+    /// How many executable mappings were of no binary of interest.
     foreign_mappings: usize,
 }
 
-impl<'a, C: FileMatcher> Tracker<'a, C> {
-    pub fn new(matcher: &'a C, settings: &TraceSettings, watcher: &'a dyn Watcher, may_lack_pids: bool) -> Self {
+impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
+    pub fn new(matcher: &'a Matcher, settings: &TraceSettings, watcher: &'a dyn Watcher, may_lack_pids: bool) -> Self {
         let spaces = Spaces::new(matcher.assumed(), may_lack_pids, &settings.pids);
         Self {
             matcher,
@@ -41,13 +46,16 @@ impl<'a, C: FileMatcher> Tracker<'a, C> {
         }
     }
 
+    /// Notes an entry of perf.data's table of build IDs.
     pub fn list_build_id(&mut self, path: &[u8], id: BuildId) {
         let ids = self.listed_ids.entry(path.to_vec()).or_default();
+        // Two are enough to show that the path is ambiguous.
         if ids.len() < 2 && !ids.contains(&id) {
             ids.push(id);
         }
     }
 
+    /// Gives nothing for a mapping that holds no code.
     pub fn change(&mut self, event: Event) -> Option<Change> {
         match event {
             Event::Task(event) => Some(Change::Task(event)),
@@ -58,7 +66,8 @@ impl<'a, C: FileMatcher> Tracker<'a, C> {
     /// Ends a recording. A file can hold several, one after another, which share neither processes nor build IDs.
     pub fn end_recording(&mut self) {
         // A pipe lists a file's build ID only after its mapping.
-        for file in &self.files.values()[self.recording.files.len()..] {
+        let new_files = &self.files.values()[self.recording.files.len()..];
+        for file in new_files {
             let build_id = file.build_id.clone().or_else(|| self.listed_id(&file.path));
             self.recording.files.push(MappedFile { path: file.path.clone(), build_id });
         }
@@ -80,24 +89,31 @@ impl<'a, C: FileMatcher> Tracker<'a, C> {
         if mapping.build_id.is_none() {
             mapping.build_id = self.listed_id(mapping.path);
         }
-        let files = &mut self.files;
-        let mut intern =
-            || FileId(files.intern(MappedFile { path: mapping.path.to_vec(), build_id: mapping.build_id.clone() }));
-        let load = self.matcher.place(&mapping, &mut intern);
-        self.foreign_mappings += usize::from(load.is_none());
+        // A file is listed only when its id is asked for, so that the list stays bounded.
+        let mut file_id = || {
+            let file = MappedFile { path: mapping.path.to_vec(), build_id: mapping.build_id.clone() };
+            FileId(self.files.intern(file))
+        };
+        let load = self.matcher.place(&mapping, &mut file_id);
+        if load.is_none() {
+            self.foreign_mappings += 1;
+        }
+        let is_remembered = load.is_some() || self.foreign_mappings <= limits::FOREIGN_MAPPINGS;
+        let file = if is_remembered { Some(file_id()) } else { None };
+        let end = RuntimeAddress(mapping.start.0.saturating_add(mapping.size));
         Some(MapChange {
             task: mapping.task,
-            span: mapping.start..RuntimeAddress(mapping.start.0.saturating_add(mapping.size)),
-            file: (load.is_some() || self.foreign_mappings <= limits::FOREIGN_MAPPINGS).then(intern),
-            is_anonymous: mapping.is_anonymous(),
+            span: mapping.start..end,
+            file,
             load,
+            is_anonymous: mapping.is_anonymous(),
         })
     }
 
     /// A path that is listed with several IDs was replaced during the recording, so none of them is sure.
     fn listed_id(&self, path: &[u8]) -> Option<BuildId> {
-        let path = if path.starts_with(b"[kernel.kallsyms]") { b"[kernel.kallsyms]" } else { path };
-        match &self.listed_ids.get(path)?[..] {
+        let path = if path.starts_with(KERNEL_IMAGE) { KERNEL_IMAGE } else { path };
+        match self.listed_ids.get(path)?.as_slice() {
             [id] => Some(id.clone()),
             _ => None,
         }

@@ -1,4 +1,7 @@
-//! What reading the inputs showed besides the counts. The diagnose layer puts it into words.
+//! What reading the inputs showed besides the counts.
+//!
+//! The readers and the aggregate stage fill these in, and the diagnose layer puts them into words. They are plain
+//! numbers and paths, so that no stage needs to know what is said to the user.
 
 pub mod recording;
 pub mod statistics;
@@ -14,7 +17,7 @@ use statistics::Statistics;
 pub struct Facts {
     pub traces: Vec<TraceFacts>,
     pub shards: Vec<Shard>,
-    /// Over all traces.
+    /// The sum over all traces.
     pub statistics: Statistics,
     /// Whether the profile is context-sensitive.
     pub has_contexts: bool,
@@ -23,7 +26,7 @@ pub struct Facts {
 /// What one trace showed about one binary.
 pub struct TraceFacts {
     pub name: PathBuf,
-    /// Without its list of files. All binaries share it.
+    /// All binaries share it. Its list of files has been taken out.
     pub recording: Arc<Recording>,
     /// Whether any of the trace's files was taken for the binary.
     pub is_mapped: bool,
@@ -31,17 +34,18 @@ pub struct TraceFacts {
     pub in_binary: u64,
     /// Each other file's path, with the samples that were taken there.
     pub other_files: Vec<(Vec<u8>, u64)>,
-    /// Whether any sample that touched the binary had a call stack, and whether any had none.
+    /// Whether any sample that touched the binary had a call stack.
     pub has_stacks: bool,
+    /// Whether any such sample had none.
     pub lacks_stacks: bool,
     /// The path of a file of the binary's name and another build, whose samples were left out.
     pub other_build: Option<Vec<u8>>,
-    /// That of a file of another name that fits the code, and was left out because nothing shows that it is a copy.
+    /// The path of a file of another name that fits the code. It was left out, as nothing shows that it is a copy.
     pub lookalike: Option<Vec<u8>>,
 }
 
 impl TraceFacts {
-    /// Whether it counts in the binary and has no call stacks at all.
+    /// Whether samples touched the binary, and none of them had a call stack.
     pub fn is_flat(&self) -> bool {
         self.lacks_stacks && !self.has_stacks
     }
@@ -54,11 +58,12 @@ pub struct Shard {
     pub has_contexts: Option<bool>,
     /// The sum of all its counts.
     pub counts: u64,
-    /// The sum of those that the binary's code cannot have produced.
+    /// The sum of the counts that the binary's code cannot have produced.
     pub misfits: u64,
     /// The sum of the misfits that are not even at instructions.
     pub left_out: u64,
     /// Whether it has no line at all. Even a run without samples writes two.
     pub is_blank: bool,
+    /// Whether its last line has no newline, which is a sign that it was cut.
     pub ends_inside_line: bool,
 }

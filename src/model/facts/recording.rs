@@ -1,4 +1,6 @@
 //! What a trace holds, whichever binary it is read for.
+//!
+//! The readers of traces fill this in. It lets profgen say where every sample went, and where a trace is damaged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,14 +10,17 @@ use crate::base::id::{IdVec, id_type};
 use crate::base::{add, limits};
 
 id_type! {
+    /// A path and build ID that a trace maps. Ids mean nothing outside their trace.
     pub FileId
 }
 
 #[derive(Default)]
 pub struct Recording {
+    /// The name of the trace's format.
     pub format: &'static str,
     pub totals: Totals,
     pub files: IdVec<FileId, MappedFile>,
+    /// How many mappings the trace reports, executable or not.
     pub mapping_events: u64,
     /// Whether processes were mapped over each other in a way that only their pids could tell apart.
     pub has_overlapping_processes: bool,
@@ -41,17 +46,18 @@ pub struct Totals {
     pub samples: u64,
     pub with_branches: u64,
     pub with_stacks: u64,
-    /// Samples that `--event` or `--pid` left out.
+    /// Samples of events or processes that were not selected.
     pub not_selected: u64,
-    /// Those of the others that have no branches.
+    /// Selected samples that have no branches.
     pub without_branches: u64,
-    /// Samples that `--pid` let in although the trace does not say which process they are of.
+    /// Samples that do not name their process, and were selected because a selected process maps their addresses.
     pub selected_by_address: u64,
+    /// Samples whose process is not known.
     pub without_pid: u64,
     /// By name, which is empty if the trace does not say.
     pub events: BTreeMap<Vec<u8>, EventTotals>,
-    /// Indexed by [`FileId`].
-    pub by_file: Vec<u64>,
+    /// The samples that were taken in each file. Files past the end have none.
+    pub by_file: IdVec<FileId, u64>,
     /// Samples and events that could not be parsed.
     pub damaged: Places,
     /// Lines that are not perf's at all.
@@ -65,6 +71,16 @@ pub struct EventTotals {
     pub with_stacks: u64,
 }
 
+impl EventTotals {
+    #[inline]
+    fn merge(&mut self, other: Self) {
+        add(&mut self.samples, other.samples);
+        add(&mut self.with_branches, other.with_branches);
+        add(&mut self.with_stacks, other.with_stacks);
+    }
+}
+
+/// Where something is in a trace: text has lines, and perf.data has bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Line(u64),
@@ -82,7 +98,8 @@ impl fmt::Display for Place {
 
 pub type Places = Examples<Place>;
 
-/// How often something happened, and the lowest few of the places where it did.
+/// How often something happened, and the lowest few of the places where it did. Keeping the lowest, and not the first
+/// to be seen, gives the same examples for any number of threads.
 pub struct Examples<T> {
     pub count: u64,
     pub first: BTreeSet<T>,
@@ -108,30 +125,40 @@ impl<T: Ord> Examples<T> {
 
     pub fn merge(&mut self, other: Self) {
         add(&mut self.count, other.count);
-        other.first.into_iter().for_each(|place| self.keep(place));
+        for place in other.first {
+            self.keep(place);
+        }
     }
 
     fn keep(&mut self, place: T) {
-        if self.first.len() < limits::DETAILS {
-            self.first.insert(place);
-        } else if self.first.last().is_some_and(|last| place < *last) && self.first.insert(place) {
+        let is_full = self.first.len() >= limits::DETAILS;
+        if is_full && self.first.last().is_some_and(|highest| place >= *highest) {
+            return;
+        }
+        self.first.insert(place);
+        if self.first.len() > limits::DETAILS {
             self.first.pop_last();
         }
     }
 }
 
 impl Totals {
+    /// Counts samples of one event that were taken in `file`.
     #[inline]
     pub fn count(&mut self, counts: EventTotals, event: &[u8], file: Option<FileId>) {
         self.add_event(event, counts);
         if let Some(file) = file {
-            self.add_file(file.0 as usize, counts.samples);
+            self.add_file(file, counts.samples);
         }
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.events.iter().for_each(|(event, &counts)| self.add_event(event, counts));
-        other.by_file.iter().enumerate().for_each(|(file, &count)| self.add_file(file, count));
+        for (event, &counts) in &other.events {
+            self.add_event(event, counts);
+        }
+        for (file, &count) in other.by_file.iter_enumerated() {
+            self.add_file(file, count);
+        }
         add(&mut self.not_selected, other.not_selected);
         add(&mut self.without_branches, other.without_branches);
         add(&mut self.selected_by_address, other.selected_by_address);
@@ -145,45 +172,52 @@ impl Totals {
         add(&mut self.samples, counts.samples);
         add(&mut self.with_branches, counts.with_branches);
         add(&mut self.with_stacks, counts.with_stacks);
-        // An empty slice points nowhere, and `memcmp` takes a slow path on such a pointer.
-        let known = match name {
-            [] => self.events.first_entry().filter(|first| first.key().is_empty()).map(|first| first.into_mut()),
-            _ => self.events.get_mut(name),
-        };
-        let Some(event) = known else {
+        if let Some(event) = self.event_mut(name) {
+            event.merge(counts);
+        } else {
             self.events.insert(name.to_vec(), counts);
-            return;
-        };
-        add(&mut event.samples, counts.samples);
-        add(&mut event.with_branches, counts.with_branches);
-        add(&mut event.with_stacks, counts.with_stacks);
+        }
     }
 
     #[inline]
-    fn add_file(&mut self, file: usize, count: u64) {
-        if file >= self.by_file.len() {
-            self.by_file.resize(file + 1, 0);
+    fn event_mut(&mut self, name: &[u8]) -> Option<&mut EventTotals> {
+        if !name.is_empty() {
+            return self.events.get_mut(name);
+        }
+        // An empty slice points nowhere, and `memcmp` takes a slow path on such a pointer. The empty name sorts
+        // first, so it can be found without a comparison.
+        let first = self.events.first_entry()?;
+        if first.key().is_empty() { Some(first.into_mut()) } else { None }
+    }
+
+    #[inline]
+    fn add_file(&mut self, file: FileId, count: u64) {
+        let needed_len = usize::from(file) + 1;
+        if self.by_file.len() < needed_len {
+            self.by_file.resize(needed_len, 0);
         }
         add(&mut self.by_file[file], count);
     }
 }
 
 impl Recording {
-    /// Keeps the first cause.
+    /// Notes that the trace ends early. Only the first cause is kept, since later ones follow from it.
     pub fn note_cut(&mut self, place: Place, cause: impl fmt::Display) {
-        self.cut.get_or_insert_with(|| format!("{place}: {cause}"));
+        if self.cut.is_none() {
+            self.cut = Some(format!("{place}: {cause}"));
+        }
     }
 
-    /// Gives up every file that the trace mentions, by id.
+    /// Takes out every file that the trace mentions, in the order of their ids.
     pub fn take_files(&mut self) -> Vec<SampledFile> {
         let counts = std::mem::take(&mut self.totals.by_file);
-        let with_count = |(index, MappedFile { path, build_id }): (usize, MappedFile)| SampledFile {
-            id: FileId(index as u32),
-            path,
-            build_id,
-            samples: counts.get(index).copied().unwrap_or(0),
-        };
-        std::mem::take(&mut self.files).into_iter().enumerate().map(with_count).collect()
+        let files = std::mem::take(&mut self.files);
+        let mut sampled = Vec::with_capacity(files.len());
+        for (id, MappedFile { path, build_id }) in files.into_iter_enumerated() {
+            let samples = counts.get(id).copied().unwrap_or(0);
+            sampled.push(SampledFile { id, path, build_id, samples });
+        }
+        sampled
     }
 }
 
@@ -191,6 +225,6 @@ pub struct SampledFile {
     pub id: FileId,
     pub path: Vec<u8>,
     pub build_id: Option<BuildId>,
-    /// Those that were taken in it.
+    /// How many samples were taken in it.
     pub samples: u64,
 }

@@ -1,4 +1,7 @@
-//! What became of the samples that touched one binary. A sample with a repeat count weighs that much in every figure.
+//! What became of the samples that touched one binary.
+//!
+//! Each worker counts these as it unwinds samples, and the sums tell how healthy a recording is. A sample with a repeat
+//! count weighs that much in every figure.
 
 use super::recording::Examples;
 use crate::base::add;
@@ -8,8 +11,9 @@ use crate::base::address::CodeAddress;
 pub struct Statistics {
     /// Samples taken at the binary's addresses, for a trace that has no mappings to tell.
     pub located: u64,
-    /// Samples that were counted, with and without a call stack.
+    /// Samples that were counted with a call stack.
     pub with_stack: u64,
+    /// Samples that were counted without one.
     pub without_stack: u64,
     /// Samples that were dropped because their stack may lack a frame.
     pub in_prologue: u64,
@@ -19,20 +23,25 @@ pub struct Statistics {
     pub unplaced_offsets: u64,
     /// Samples whose newest branch entry was there twice.
     pub repeated_branches: u64,
-    /// Stacks that were taken later than their branches: those that were repaired, and those that lost their callers.
+    /// Stacks that were taken later than their branches, and were repaired.
     pub repaired_stacks: u64,
+    /// Stacks that were taken later than their branches, and lost their callers.
     pub shortened_stacks: u64,
+    /// Stacks that were cut at a return address that follows no call.
     pub truncated_stacks: u64,
     /// Stacks that end without ever leaving the binary, and not at perf's limit.
     pub rootless_stacks: u64,
+    /// Return addresses that follow no call.
     pub bad_returns: Examples<CodeAddress>,
-    /// Branch entries that leave from a branch instruction; and those that do not, or that split an instruction.
+    /// Branch entries that leave from a branch instruction.
     pub fitting: u64,
+    /// Branch entries that do not, or that have an end inside an instruction.
     pub misfits: Examples<CodeAddress>,
-    /// Ranges that go backwards, or through a call, jump or return.
+    /// Ranges that go backwards, or through a call, jump or return, each as its first and last address.
     pub impossible_ranges: Examples<(CodeAddress, CodeAddress)>,
-    /// Calls that had not returned when the sample was taken, and how many of them its stack lacks.
+    /// Calls that had not returned when the sample was taken.
     pub open_calls: u64,
+    /// How many of those the sample's stack lacks.
     pub open_calls_missing: u64,
 }
 

@@ -1,5 +1,11 @@
-//! Little-endian fields, read from the front of a slice. Running out of bytes gives `None`.
+//! Reads little-endian fields from the front of a slice.
+//!
+//! Running out of bytes gives `None`, so a damaged record is skipped with `?` and is never read out of bounds.
 
+/// The size of most fields of perf.data, in bytes.
+pub const WORD: usize = 8;
+
+/// The bytes that have not been read yet.
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);
 
@@ -12,12 +18,15 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub fn bytes(&mut self, len: u64) -> Option<&'a [u8]> {
-        self.0.split_off(..usize::try_from(len).ok()?)
+        let len = usize::try_from(len).ok()?;
+        self.0.split_off(..len)
     }
 
     #[inline]
-    pub fn words(&mut self, count: u64) -> Option<&'a [[u8; 8]]> {
-        Some(self.bytes(count.checked_mul(8)?)?.as_chunks().0)
+    pub fn words(&mut self, count: u64) -> Option<&'a [[u8; WORD]]> {
+        let len = count.checked_mul(WORD as u64)?;
+        let (words, _) = self.bytes(len)?.as_chunks();
+        Some(words)
     }
 
     #[inline]
@@ -37,7 +46,8 @@ impl<'a> Fields<'a> {
 
     /// The bytes up to the first NUL.
     pub fn string(self) -> &'a [u8] {
-        &self.0[..memchr::memchr(0, self.0).unwrap_or(self.0.len())]
+        let len = memchr::memchr(0, self.0).unwrap_or(self.0.len());
+        &self.0[..len]
     }
 
     #[inline]

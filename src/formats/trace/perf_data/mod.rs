@@ -1,8 +1,16 @@
-//! perf.data, in file and pipe mode. Layouts follow `linux/perf_event.h` and perf's `perf.data-file-format.txt`.
+//! Reads perf.data, in file and pipe mode.
+//!
+//! It takes an opened input, gives each sample to a worker, and returns what else the trace held. Reading the file
+//! itself spares the user `perf script`, which takes far longer than all of profgen. Layouts follow
+//! `linux/perf_event.h` and perf's `perf.data-file-format.txt`.
+//!
+//! [`header`] finds the events and the records. [`split`] follows the records in order, [`reorder`] holds samples back
+//! until their mappings are known, and the workers parse them with [`sample`].
 
 mod attr;
 mod fields;
 mod header;
+mod inflate;
 mod records;
 mod reorder;
 mod sample;
@@ -11,12 +19,15 @@ mod split;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 
 use attr::Events;
+use records::Record;
 use reorder::Chunk;
+use sample::SampleFields;
 use split::RecordSplitter;
 
-use super::input::{Format, Input, PERF_MAGIC, PIPE_HEADER};
+use super::input::{Format, Input, PERF_MAGIC, PIPE_HEADER, WholeFile};
 use super::tracker::Tracker;
 use super::{FileMatcher, FrameNotes, Origin, Sample, Sink, TaskName, Worker, pump};
 use crate::base::error::Result;
@@ -33,95 +44,130 @@ pub(super) fn read<'a, S: Sink>(
 ) -> Result<(Recording, Vec<Worker<'a, S>>)> {
     let mut reader = Reader { tracker, setup, new_worker, workers: Vec::new() };
     if format == Format::PerfPipe && matches!(input, Input::Stream(_)) {
-        if let Some(position) = reader.records(input, Events::default(), 0)? {
-            let cause = "a file-mode recording follows, which cannot be read from a stream after a pipe-mode one";
-            reader.tracker.recording.note_cut(Place::Byte(position), cause);
-        }
+        reader.read_pipe_stream(input)?;
     } else {
         // Build IDs and event names come after the samples that they are needed for, so a stream will not do.
-        let (file, len, cut) = input.into_file()?;
-        if let Some(error) = cut {
-            reader.tracker.recording.note_cut(Place::Byte(len), error);
-        }
-        let mut start = 0;
-        while start < len {
-            start = reader.recording(&file, start..len)?;
-        }
+        reader.read_file(input.into_file()?)?;
     }
-    Ok((Recording { format: "perf.data", ..reader.tracker.finish() }, reader.workers))
+    let recording = Recording { format: "perf.data", ..reader.tracker.finish() };
+    Ok((recording, reader.workers))
 }
 
-struct Reader<'t, 'o, C, W, N> {
-    tracker: Tracker<'t, C>,
-    setup: pump::Setup<'o>,
-    new_worker: N,
-    /// Those of the last recording, which go on with the next.
+/// What lasts from one recording of the input to the next.
+struct Reader<'tracker, 'setup, Matcher, W, NewWorker> {
+    tracker: Tracker<'tracker, Matcher>,
+    setup: pump::Setup<'setup>,
+    new_worker: NewWorker,
+    /// The workers of the last recording, which go on with the next.
     workers: Vec<W>,
 }
 
-impl<'a, C: FileMatcher, S: Sink, N: Fn() -> Worker<'a, S> + Sync> Reader<'_, '_, C, Worker<'a, S>, N> {
-    /// Reads the recording that starts `extent`, and returns where it ends.
-    fn recording(&mut self, file: &File, extent: Range<u64>) -> Result<u64> {
-        let mut head = vec![0; (extent.end - extent.start).min(PIPE_HEADER.len() as u64) as usize];
-        file.read_exact_at(&mut head, extent.start)?;
+impl<'a, Matcher, S, NewWorker> Reader<'_, '_, Matcher, Worker<'a, S>, NewWorker>
+where
+    Matcher: FileMatcher,
+    S: Sink,
+    NewWorker: Fn() -> Worker<'a, S> + Sync,
+{
+    fn read_pipe_stream(&mut self, input: Input) -> Result<()> {
+        if let Some(next_header) = self.read_records(input, Events::default(), 0)? {
+            let cause = "a file-mode recording follows, which cannot be read from a stream after a pipe-mode one";
+            self.note_cut(next_header, cause);
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, WholeFile { file, len, cut }: WholeFile) -> Result<()> {
+        if let Some(error) = cut {
+            self.note_cut(len, error);
+        }
+        let mut start = 0;
+        while start < len {
+            start = self.read_recording(&file, start..len)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the recording at the start of `rest`, which is the unread part of the file. Returns where it ends.
+    fn read_recording(&mut self, file: &File, rest: Range<u64>) -> Result<u64> {
+        let head_len = (rest.end - rest.start).min(PIPE_HEADER.len() as u64);
+        let mut head = vec![0; head_len as usize];
+        file.read_exact_at(&mut head, rest.start)?;
         if head == PIPE_HEADER {
-            let input = Input::File(file.try_clone()?, extent.clone());
-            return Ok(self.records(input, Events::default(), extent.start)?.unwrap_or(extent.end));
+            let input = Input::File(file.try_clone()?, rest.clone());
+            let next_header = self.read_records(input, Events::default(), rest.start)?;
+            Ok(next_header.unwrap_or(rest.end))
+        } else if head.starts_with(PERF_MAGIC) {
+            self.read_file_mode_recording(file, rest)
+        } else {
+            self.note_cut(rest.start, "what follows the recording is no perf.data, and was not read");
+            Ok(rest.end)
         }
-        if !head.starts_with(PERF_MAGIC) {
-            let cause = "what follows the recording is no perf.data, and was not read";
-            self.tracker.recording.note_cut(Place::Byte(extent.start), cause);
-            return Ok(extent.end);
-        }
-        let header = match header::read(file, extent.clone(), |path, id| self.tracker.list_build_id(path, id)) {
+    }
+
+    fn read_file_mode_recording(&mut self, file: &File, rest: Range<u64>) -> Result<u64> {
+        let header = match header::read(file, rest.clone(), |path, id| self.tracker.list_build_id(path, id)) {
             Ok(header) => header,
-            Err(error) if extent.start == 0 => return Err(error),
+            Err(error) if rest.start == 0 => return Err(error),
             Err(_) => {
-                let cause = "the header of a further recording is damaged";
-                self.tracker.recording.note_cut(Place::Byte(extent.start), cause);
-                return Ok(extent.end);
+                self.note_cut(rest.start, "the header of a further recording is damaged");
+                return Ok(rest.end);
             }
         };
         if header.is_cut {
-            self.tracker.recording.note_cut(Place::Byte(extent.end), "the file ends inside its data");
+            self.note_cut(rest.end, "the file ends inside its data");
         }
         let input = Input::File(file.try_clone()?, header.data.clone());
-        let next = self.records(input, header.events, header.data.start)?;
-        Ok(next.filter(|&next| next > extent.start).unwrap_or(header.end))
+        match self.read_records(input, header.events, header.data.start)? {
+            // A damaged header can give itself as the data, and must not be read for ever.
+            Some(next_header) if next_header > rest.start => Ok(next_header),
+            _ => Ok(header.end),
+        }
     }
 
     /// Reads records up to the end of `input`, or up to a file-mode header, whose position it then returns.
-    fn records(&mut self, input: Input, events: Events, position: u64) -> Result<Option<u64>> {
+    /// `position` is where `input` starts in the file.
+    fn read_records(&mut self, input: Input, events: Events, position: u64) -> Result<Option<u64>> {
         let splitter = RecordSplitter::new(&mut self.tracker, events, position);
-        let idle = std::sync::Mutex::new(std::mem::take(&mut self.workers));
-        let worker = || lock(&idle).pop().unwrap_or_else(&self.new_worker);
-        let (splitter, workers) = pump::run(input, self.setup, splitter, worker, |worker, chunk| {
-            parse(&chunk, worker);
+        let idle_workers = Mutex::new(std::mem::take(&mut self.workers));
+        let take_worker = || lock(&idle_workers).pop().unwrap_or_else(&self.new_worker);
+        let (splitter, workers) = pump::run(input, self.setup, splitter, take_worker, |worker, chunk| {
+            parse_samples(&chunk, worker);
             Ok(())
         })?;
         self.workers = workers;
         Ok(splitter.end())
     }
+
+    fn note_cut(&mut self, position: u64, cause: impl std::fmt::Display) {
+        self.tracker.recording.note_cut(Place::Byte(position), cause);
+    }
 }
 
-fn parse(chunk: &Chunk, worker: &mut Worker<impl Sink>) {
-    let mut parts = sample::Parts::default();
-    let bytes = chunk.part.block.bytes();
-    for &(offset, time) in &chunk.part.samples {
-        let body = records::Record::at(&bytes[offset as usize..]).map_or(&[][..], |record| record.body);
-        let event = chunk.part.events.of_sample(body);
-        let Some((event, ())) = event.and_then(|event| Some((event, parts.read(body, event)?))) else {
-            worker.totals.damaged.note(Place::Byte(chunk.part.position_of(offset)));
-            continue;
+/// Gives the worker each sample of the chunk, with the address spaces of its time.
+fn parse_samples(Chunk { samples, history }: &Chunk, worker: &mut Worker<impl Sink>) {
+    let mut fields = SampleFields::default();
+    let bytes = samples.block.bytes();
+    for entry in &samples.entries {
+        let body = match Record::at(&bytes[entry.offset as usize..]) {
+            Some(record) => record.body,
+            None => &[],
+        };
+        let event = match samples.events.of_sample(body) {
+            Some(event) if fields.read(body, event).is_some() => event,
+            _ => {
+                let position = samples.source.position_of(entry.offset as usize);
+                worker.totals.damaged.note(Place::Byte(position));
+                continue;
+            }
         };
         let sample = Sample {
             count: 1,
-            location: parts.ip.or(parts.branches.first().map(|newest| newest.to)).unwrap_or_default(),
-            branches: &parts.branches,
-            frames: &parts.frames,
+            location: fields.location(),
+            branches: &fields.branches,
+            frames: &fields.frames,
             frame_notes: if event.lacks_user_frames { FrameNotes::KernelOnly } else { FrameNotes::Exact },
         };
-        let task = parts.pid.map_or(TaskName::Absent, TaskName::Process);
-        worker.sample(&sample, &Origin { event: &event.name, task, spaces: chunk.history.at(time) });
+        let task = fields.pid.map_or(TaskName::Absent, TaskName::Process);
+        worker.sample(&sample, &Origin { event: &event.name, task, spaces: history.at(entry.time) });
     }
 }

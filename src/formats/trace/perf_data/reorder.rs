@@ -1,5 +1,8 @@
 //! Puts samples after the mappings that precede them in time.
 //!
+//! It takes blocks of samples and changes to the address spaces in the order of the file, and gives each block with
+//! the address spaces of its samples' times.
+//!
 //! perf empties one CPU's buffer after another, and marks the end of each *round* over all of them. So a record can
 //! be older than those of its own round and of the one before, but not than any earlier one:
 //!
@@ -16,44 +19,96 @@ use std::sync::Arc;
 
 use super::attr::Events;
 use crate::base::limits;
-use crate::formats::trace::pump::Block;
-use crate::formats::trace::spaces::{Change, History, Spaces};
+use crate::formats::trace::blocks::Block;
+use crate::formats::trace::processes::{Change, History, Spaces};
 
-/// The samples of one block.
-pub struct Part {
+/// A record can be overtaken until this many rounds have ended: its own, and the next.
+const ROUNDS_TO_WAIT: u64 = 2;
+
+/// As the last complete round, this stops all waiting.
+const ALL_ROUNDS: u64 = u64::MAX;
+
+/// Where the bytes of a block came from, for messages about them.
+#[derive(Clone, Copy)]
+pub enum BlockSource {
+    /// They are in the file from this position on.
+    File(u64),
+    /// They were inflated, starting from the compressed record at this position.
+    Inflated(u64),
+}
+
+impl BlockSource {
+    /// The position in the file that is nearest to a byte of the block.
+    #[inline]
+    pub fn position_of(self, offset: usize) -> u64 {
+        match self {
+            Self::File(start) => start + offset as u64,
+            Self::Inflated(record) => record,
+        }
+    }
+
+    #[inline]
+    pub fn is_file(self) -> bool {
+        matches!(self, Self::File(_))
+    }
+}
+
+/// A block of whole records, and where its samples are.
+pub struct SampleBlock {
     pub block: Block,
-    /// The position of each in the block, and its time.
-    pub samples: Vec<(u32, u64)>,
+    pub source: BlockSource,
+    pub entries: Vec<SampleEntry>,
     pub events: Arc<Events>,
-    /// Where the block starts in the file; or, if it was inflated, where the compressed record does.
-    pub position: u64,
-    pub is_inflated: bool,
 }
 
-impl Part {
-    pub fn position_of(&self, offset: u32) -> u64 {
-        self.position + if self.is_inflated { 0 } else { u64::from(offset) }
-    }
+#[derive(Clone, Copy)]
+pub struct SampleEntry {
+    /// Where the sample's record starts in its block.
+    pub offset: u32,
+    pub time: u64,
+}
 
+impl SampleBlock {
     fn times(&self) -> impl Iterator<Item = u64> {
-        self.samples.iter().map(|&(_, time)| time)
+        self.entries.iter().map(|entry| entry.time)
+    }
+
+    fn byte_len(&self) -> usize {
+        self.block.bytes().len()
     }
 }
 
+/// All that a worker needs to parse a block's samples.
 pub struct Chunk {
-    pub part: Part,
-    /// By time.
+    pub samples: SampleBlock,
+    /// Its moments are times.
     pub history: Arc<History>,
 }
 
+struct HeldBlock {
+    /// The round in which the block ends.
+    round: u64,
+    samples: SampleBlock,
+}
+
+/// A change that some sample may yet precede.
+struct PendingChange {
+    time: u64,
+    round: u64,
+    change: Change,
+}
+
+/// Holds blocks back until no mapping that they need can still come.
+///
+/// The `spaces` that its methods take have had every change that is no longer pending.
 #[derive(Default)]
 pub struct Reorder {
+    /// How many rounds have ended, which is the number of the current one.
     round: u64,
-    /// Each with the round in which it ends.
-    held: VecDeque<(u64, Part)>,
+    held: VecDeque<HeldBlock>,
+    pending: Vec<PendingChange>,
+    /// The memory that `held` and `pending` take.
     held_bytes: usize,
-    /// Changes that some sample may yet precede, each with its time and round.
-    changes: Vec<(u64, u64, Change)>,
     pub ready: VecDeque<Chunk>,
 }
 
@@ -63,69 +118,100 @@ impl Reorder {
     }
 
     pub fn push_change(&mut self, time: u64, change: Change) {
-        self.held_bytes += size_of::<(u64, u64, Change)>();
-        self.changes.push((time, self.round, change));
+        self.held_bytes += size_of::<PendingChange>();
+        self.pending.push(PendingChange { time, round: self.round, change });
     }
 
-    /// Takes a part, and releases those that need wait no longer. `spaces` has had all changes that are not pending.
-    pub fn push(&mut self, part: Part, spaces: &mut Spaces) {
-        if !part.samples.is_empty() {
-            self.held_bytes += part.block.bytes().len();
-            self.held.push_back((self.round, part));
+    /// Takes a block, and releases those that need wait no longer.
+    pub fn push(&mut self, samples: SampleBlock, spaces: &mut Spaces) {
+        if !samples.entries.is_empty() {
+            self.held_bytes += samples.byte_len();
+            self.held.push_back(HeldBlock { round: self.round, samples });
         }
-        let is_settled = |round: u64| round + 2 <= self.round;
-        let settled = self.held.partition_point(|&(round, _)| is_settled(round));
         if self.held_bytes > limits::REORDER_BYTES {
-            self.release(self.held.len().div_ceil(2), u64::MAX, spaces);
-        } else if settled != 0
-            || self.changes.first().is_some_and(|&(_, round, _)| is_settled(round) && self.held.is_empty())
-        {
-            self.release(settled, self.round - 2, spaces);
+            // Some recordings mark no rounds. Memory stays bounded, and the older half is the safest to let go.
+            self.release(self.held.len().div_ceil(2), ALL_ROUNDS, spaces);
+            return;
+        }
+        // A round is complete when no record that is older than one of its own can still come.
+        let Some(last_complete_round) = self.round.checked_sub(ROUNDS_TO_WAIT) else { return };
+        let complete_blocks = self.held.partition_point(|held| held.round <= last_complete_round);
+        let has_complete_change = self.pending.first().is_some_and(|change| change.round <= last_complete_round);
+        if complete_blocks != 0 || (has_complete_change && self.held.is_empty()) {
+            self.release(complete_blocks, last_complete_round, spaces);
         }
     }
 
+    /// Releases every block, because no more records follow.
     pub fn finish(&mut self, spaces: &mut Spaces) {
-        self.release(self.held.len(), u64::MAX, spaces);
+        self.release(self.held.len(), ALL_ROUNDS, spaces);
     }
 
-    fn release(&mut self, count: usize, last_settled_round: u64, spaces: &mut Spaces) {
-        let parts: Vec<Part> = self.held.drain(..count).map(|(_, part)| part).collect();
-        let history = Arc::new(self.history(&parts, last_settled_round, spaces));
-        self.held_bytes =
-            self.held.iter().map(|(_, part)| part.block.bytes().len()).sum::<usize>() + size_of_val(&self.changes[..]);
-        self.ready.extend(parts.into_iter().map(|part| Chunk { part, history: history.clone() }));
+    /// Makes chunks of the oldest `count` blocks, which share one history.
+    fn release(&mut self, count: usize, last_complete_round: u64, spaces: &mut Spaces) {
+        let released: Vec<SampleBlock> = self.held.drain(..count).map(|held| held.samples).collect();
+        let history = Arc::new(self.history(&released, last_complete_round, spaces));
+        let block_bytes: usize = self.held.iter().map(|held| held.samples.byte_len()).sum();
+        self.held_bytes = block_bytes + size_of_val(self.pending.as_slice());
+        for samples in released {
+            self.ready.push_back(Chunk { samples, history: history.clone() });
+        }
     }
 
-    fn history(&mut self, parts: &[Part], last_settled_round: u64, spaces: &mut Spaces) -> History {
-        if self.changes.is_empty() {
+    /// The address spaces at the time of each released sample.
+    fn history(&mut self, released: &[SampleBlock], last_complete_round: u64, spaces: &mut Spaces) -> History {
+        if self.pending.is_empty() {
             return History { earlier: Vec::new(), last: spaces.clone() };
         }
-        self.changes.sort_by_key(|&(time, ..)| time);
-        let mut times: Vec<u64> = parts.iter().flat_map(Part::times).collect();
+        self.pending.sort_by_key(|pending| pending.time);
+        let mut times: Vec<u64> = released.iter().flat_map(SampleBlock::times).collect();
         times.sort_unstable();
-        let oldest_held = self.held.iter().flat_map(|(_, part)| part.times()).min();
+        let mut snapshots = Snapshots { taken: Vec::new(), later_times: &times };
 
-        // Changes that no later sample can precede are applied for good; the rest only to this history.
-        let is_final = |&(time, round, _): &(u64, u64, Change)| {
-            round <= last_settled_round && oldest_held.is_none_or(|oldest| time <= oldest)
-        };
-        let final_count = self.changes.iter().rposition(is_final).map_or(0, |last| last + 1);
-        let (mut earlier, mut later_times) = (Vec::new(), &times[..]);
-        let mut advance = |spaces: &mut Spaces, time: u64, change: &Change| {
-            let before = later_times.partition_point(|&sample| sample < time);
-            if before != 0 {
-                earlier.push((time, spaces.clone()));
-                later_times = &later_times[before..];
-            }
-            spaces.apply(change);
-        };
-        self.changes.drain(..final_count).for_each(|(time, _, change)| advance(spaces, time, &change));
-        let mut last = spaces.clone();
-        for (time, _, change) in
-            self.changes.iter().take_while(|(time, ..)| times.last().is_some_and(|newest| time <= newest))
-        {
-            advance(&mut last, *time, change);
+        // Changes that no later sample can precede are applied for good.
+        let final_count = self.count_final_changes(last_complete_round);
+        for pending in self.pending.drain(..final_count) {
+            snapshots.take_before(pending.time, spaces);
+            spaces.apply(&pending.change);
         }
-        History { earlier, last }
+
+        // The others stay pending. Those that the released samples need are applied to a copy.
+        let mut last = spaces.clone();
+        if let Some(&newest_sample) = times.last() {
+            for pending in self.pending.iter().take_while(|pending| pending.time <= newest_sample) {
+                snapshots.take_before(pending.time, &last);
+                last.apply(&pending.change);
+            }
+        }
+        History { earlier: snapshots.taken, last }
+    }
+
+    /// How many of the pending changes, which are sorted by time, precede every sample that is held or still unread.
+    fn count_final_changes(&self, last_complete_round: u64) -> usize {
+        let oldest_held = self.held.iter().flat_map(|held| held.samples.times()).min();
+        let is_final = |pending: &PendingChange| {
+            pending.round <= last_complete_round && oldest_held.is_none_or(|oldest| pending.time <= oldest)
+        };
+        // A change that is older than a final one is final too, whatever its round.
+        self.pending.iter().rposition(is_final).map_or(0, |last| last + 1)
+    }
+}
+
+/// The states of the address spaces that some sample needs. A burst of changes between two samples costs only one.
+struct Snapshots<'a> {
+    /// As in [`History::earlier`].
+    taken: Vec<(u64, Spaces)>,
+    /// The sorted times of the samples that have no snapshot yet.
+    later_times: &'a [u64],
+}
+
+impl Snapshots<'_> {
+    /// Keeps `spaces`, which are about to change at `time`, if a sample was taken since the last snapshot.
+    fn take_before(&mut self, time: u64, spaces: &Spaces) {
+        let samples_before = self.later_times.partition_point(|&sample| sample < time);
+        if samples_before != 0 {
+            self.taken.push((time, spaces.clone()));
+            self.later_times = &self.later_times[samples_before..];
+        }
     }
 }

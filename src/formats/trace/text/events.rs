@@ -1,4 +1,6 @@
-//! The lines of `--show-mmap-events` and `--show-task-events`.
+//! Parses the lines that perf prints with `--show-mmap-events` and `--show-task-events`.
+//!
+//! It takes a line, and gives the same [`Event`] as the reader of perf.data does for the record behind it.
 
 use bstr::ByteSlice;
 
@@ -7,8 +9,10 @@ use crate::base::build_id::BuildId;
 use crate::base::text::{decimal, hex};
 use crate::formats::trace::event::{Event, KERNEL_PID, Mapping, Task, TaskEvent};
 
+/// Every event's line has this, after whatever fields perf was asked to print.
 pub const MARKER: &str = "PERF_RECORD_";
 
+/// The line is of a kind that matters, and cannot be read.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
@@ -22,23 +26,48 @@ pub fn parse(line: &[u8]) -> Result<Option<Event<'_>>, Malformed> {
     let event = if let Some(rest) = line.strip_prefix(b"MMAP2 ").or_else(|| line.strip_prefix(b"MMAP ")) {
         mapping(rest).map(Event::Map)
     } else if let Some(rest) = line.strip_prefix(b"FORK(") {
-        tasks(rest).map(|(child, parent)| Event::Task(TaskEvent::Fork { child, parent_pid: parent.pid }))
+        fork(rest).map(Event::Task)
     } else if let Some(rest) = line.strip_prefix(b"EXIT(") {
-        tasks(rest).map(|(task, _)| Event::Task(TaskEvent::Exit(task)))
+        exit(rest).map(Event::Task)
     } else if let Some(rest) = line.strip_prefix(b"COMM") {
-        let task = rest.rsplit_once_str(":").and_then(|(_, ids)| task(ids, "/"));
-        task.map(if rest.starts_with(b" exec:") { TaskEvent::Exec } else { TaskEvent::Seen }).map(Event::Task)
+        comm(rest).map(Event::Task)
     } else {
         return Ok(None);
     };
-    event.map(Some).ok_or(Malformed)
+    match event {
+        Some(event) => Ok(Some(event)),
+        None => Err(Malformed),
+    }
 }
 
 /// `PID/TID`, or the same with another separator.
 pub fn task(ids: &[u8], separator: &str) -> Option<Task> {
-    let id = |digits: &[u8]| if digits == b"-1" { Some(KERNEL_PID) } else { decimal(digits)?.try_into().ok() };
     let (pid, tid) = ids.split_once_str(separator)?;
-    Some(Task { pid: id(pid)?, tid: id(tid)? })
+    Some(Task { pid: task_id(pid)?, tid: task_id(tid)? })
+}
+
+fn task_id(digits: &[u8]) -> Option<u32> {
+    if digits == b"-1" {
+        return Some(KERNEL_PID);
+    }
+    u32::try_from(decimal(digits)?).ok()
+}
+
+fn fork(text: &[u8]) -> Option<TaskEvent> {
+    let (child, parent) = task_and_parent(text)?;
+    Some(TaskEvent::Fork { child, parent_pid: parent.pid })
+}
+
+fn exit(text: &[u8]) -> Option<TaskEvent> {
+    let (task, _parent) = task_and_parent(text)?;
+    Some(TaskEvent::Exit(task))
+}
+
+/// `: NAME:PID/TID`, or ` exec: NAME:PID/TID`. The name may hold colons.
+fn comm(text: &[u8]) -> Option<TaskEvent> {
+    let (_, ids) = text.rsplit_once_str(":")?;
+    let task = task(ids, "/")?;
+    if text.starts_with(b" exec:") { Some(TaskEvent::Exec(task)) } else { Some(TaskEvent::Seen(task)) }
 }
 
 /// `PID/TID: [0xSTART(0xSIZE) @ OFFSET IDENTITY]: PROTECTION PATH`
@@ -46,10 +75,9 @@ fn mapping(text: &[u8]) -> Option<Mapping<'_>> {
     let (ids, rest) = text.split_once_str(": [")?;
     let (start, rest) = rest.split_once_str("(")?;
     let (size, rest) = rest.split_once_str(") @ ")?;
-    let (place, rest) = rest.split_once_str("]: ")?;
-    let (offset, identity) = place.split_once_str(" ").unwrap_or((place, b""));
-    let (protection, path) = rest.split_once_str(" ").unwrap_or((rest, b""));
-    let build_id = identity.strip_prefix(b"<").and_then(|id| BuildId::from_hex(id.strip_suffix(b">")?));
+    let (offset_and_identity, rest) = rest.split_once_str("]: ")?;
+    let (offset, identity) = split_first_word(offset_and_identity);
+    let (protection, path) = split_first_word(rest);
     Some(Mapping {
         task: task(ids, "/")?,
         start: RuntimeAddress(hex(start)?),
@@ -57,12 +85,22 @@ fn mapping(text: &[u8]) -> Option<Mapping<'_>> {
         offset: FileOffset(hex(offset)?),
         is_executable: protection.contains(&b'x'),
         path,
-        build_id,
+        build_id: build_id(identity),
     })
 }
 
+/// A file's identity is `<BUILD_ID>`, or else its device and inode, which are of no use.
+fn build_id(identity: &[u8]) -> Option<BuildId> {
+    let digits = identity.strip_prefix(b"<")?.strip_suffix(b">")?;
+    BuildId::from_hex(digits)
+}
+
+fn split_first_word(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_once_str(" ").unwrap_or((text, b""))
+}
+
 /// `PID:TID):(PARENT_PID:PARENT_TID)`
-fn tasks(text: &[u8]) -> Option<(Task, Task)> {
+fn task_and_parent(text: &[u8]) -> Option<(Task, Task)> {
     let (child, parent) = text.strip_suffix(b")")?.split_once_str("):(")?;
     Some((task(child, ":")?, task(parent, ":")?))
 }

@@ -12,8 +12,9 @@ use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::text::{check_line_ends, decimal, line_too_long};
 use crate::formats::trace::FileMatcher;
-use crate::formats::trace::pump::{Block, Pool, Splitter};
-use crate::formats::trace::spaces::History;
+use crate::formats::trace::blocks::{Block, Pool};
+use crate::formats::trace::processes::History;
+use crate::formats::trace::pump::Splitter;
 use crate::formats::trace::tracker::Tracker;
 use crate::model::facts::recording::Place;
 
