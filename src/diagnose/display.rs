@@ -7,6 +7,8 @@ use num_format::{Locale, ToFormattedString};
 
 use super::advice::BASIC_EVENTS_FLAGS;
 use super::{Account, Corrected, Printable, ProfileAccount};
+use crate::base::address::CodeAddress;
+use crate::binary::Binary;
 
 /// Other files that the account names; the rest are summed.
 const NAMED_FILES: usize = 3;
@@ -25,6 +27,11 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+/// As a disassembler shows it.
+pub fn elf_address(binary: &Binary, address: CodeAddress) -> String {
+    format!("{:#x}", binary.layout.elf_address(address).0)
+}
+
 impl ProfileAccount {
     pub fn mode(&self) -> String {
         let scope = if self.context_sensitive { "context-sensitive" } else { "flat" };
@@ -34,7 +41,8 @@ impl ProfileAccount {
 
     /// Where the samples were taken, as shares of all.
     pub fn places(&self) -> String {
-        let (read, mut rest) = (self.samples.read, self.samples.read.saturating_sub(self.samples.in_binary));
+        let read = self.samples.read;
+        let mut rest = read.saturating_sub(self.samples.in_binary);
         let mut places = format!("{} in {}", percent(self.samples.in_binary, read), Printable(&self.binary));
         for file in self.other_files.iter().take(NAMED_FILES) {
             places += &format!(", {} in {}", percent(file.samples, read), Printable(&file.path));
@@ -42,33 +50,37 @@ impl ProfileAccount {
         }
         if rest == 0 { places } else { format!("{places}, {} elsewhere", percent(rest, read)) }
     }
+
+    fn write_samples(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let samples = &self.samples;
+        let share = percent(samples.used, samples.read);
+        writeln!(f, "samples  {} read, {} used ({share})", thousands(samples.read), thousands(samples.used))?;
+        write_counts(f, "dropped", samples.dropped.causes(self.basic_events))?;
+        let Corrected { repeated_branch, stack_repaired, stack_shortened } = samples.corrected;
+        let corrections = [
+            (repeated_branch, "with the newest branch twice"),
+            (stack_repaired.saturating_add(stack_shortened), "with a call stack later than its branches"),
+        ];
+        write_counts(f, "mended", corrections.into_iter())?;
+        writeln!(f, "taken    {}", self.places())
+    }
+}
+
+/// A line of the counts that are not 0, if there are any.
+fn write_counts<'a>(f: &mut fmt::Formatter, label: &str, counts: impl Iterator<Item = (u64, &'a str)>) -> fmt::Result {
+    let mut parts = Vec::new();
+    for (count, words) in counts {
+        if count != 0 {
+            parts.push(format!("{} {words}", thousands(count)));
+        }
+    }
+    if parts.is_empty() { Ok(()) } else { writeln!(f, "{label:<8} {}", parts.join(", ")) }
 }
 
 impl fmt::Display for ProfileAccount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let samples = &self.samples;
-        if samples.read != 0 {
-            let (read, used) = (thousands(samples.read), thousands(samples.used));
-            writeln!(f, "samples  {read} read, {used} used ({})", percent(samples.used, samples.read))?;
-            let causes: Vec<_> = samples
-                .dropped
-                .causes(self.basic_events)
-                .map(|(count, cause)| format!("{} {cause}", thousands(count)))
-                .collect();
-            if !causes.is_empty() {
-                writeln!(f, "dropped  {}", causes.join(", "))?;
-            }
-            let Corrected { repeated_branch, stack_repaired, stack_shortened } = samples.corrected;
-            let corrections = [
-                (repeated_branch, "with the newest branch twice"),
-                (stack_repaired.saturating_add(stack_shortened), "with a call stack later than its branches"),
-            ];
-            let made = corrections.iter().filter(|(count, _)| *count != 0);
-            let made: Vec<_> = made.map(|&(count, flaw)| format!("{} {flaw}", thousands(count))).collect();
-            if !made.is_empty() {
-                writeln!(f, "mended   {}", made.join(", "))?;
-            }
-            writeln!(f, "taken    {}", self.places())?;
+        if self.samples.read != 0 {
+            self.write_samples(f)?;
         }
         match self.output.as_str() {
             "" => write!(f, "made     a profile ({})", self.mode())?,
@@ -95,9 +107,13 @@ impl fmt::Display for ProfileAccount {
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = if self.profiles.len() > 1 { "\n" } else { "" };
-        self.profiles.iter().try_for_each(|profile| write!(f, "{profile}{gap}"))?;
+        for profile in &self.profiles {
+            write!(f, "{profile}{gap}")?;
+        }
         write!(f, "took     {:.2} s", self.seconds)?;
-        self.peak_rss_bytes.iter().try_for_each(|&peak| write!(f, ", peak RSS {}", format_size(peak, BINARY)))?;
+        if let Some(peak) = self.peak_rss_bytes {
+            write!(f, ", peak RSS {}", format_size(peak, BINARY))?;
+        }
         writeln!(f)
     }
 }

@@ -3,13 +3,14 @@
 //! These structures are the JSON of `--stats-json`, so a field is never removed or given another meaning.
 
 mod advice;
+mod binary;
 mod display;
 pub mod errors;
 pub mod inputs;
+mod profile;
 pub mod stages;
 pub mod stored;
 pub mod warning;
-pub mod written;
 
 pub use display::{counted, percent, thousands};
 use serde::Serialize;
@@ -94,4 +95,9 @@ impl Dropped {
         ];
         causes.into_iter().filter(|&(count, _)| count != 0)
     }
+}
+
+/// Whether `part` is more than `limit` percent of `whole`.
+fn exceeds_percent(part: u64, limit: u8, whole: u64) -> bool {
+    u128::from(part) * 100 > u128::from(whole) * u128::from(limit)
 }

@@ -38,9 +38,9 @@ impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<9} {:7.3} s", self.name, self.seconds)?;
         let mebibytes = |bytes| bytes as f64 / f64::from(1 << 20);
-        let mut memory = self.rss_bytes.zip(self.peak_rss_bytes).into_iter();
-        memory.try_for_each(|(now, peak)| {
-            write!(f, "   RSS {:7.1} MiB   peak {:7.1} MiB", mebibytes(now), mebibytes(peak))
-        })
+        if let (Some(now), Some(peak)) = (self.rss_bytes, self.peak_rss_bytes) {
+            write!(f, "   RSS {:7.1} MiB   peak {:7.1} MiB", mebibytes(now), mebibytes(peak))?;
+        }
+        Ok(())
     }
 }

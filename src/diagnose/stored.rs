@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::warning::Warning;
-use super::{ProfileAccount, counted, percent, thousands};
+use super::{ProfileAccount, counted, exceeds_percent, percent, thousands};
 use crate::formats::codec::Doubt;
 use crate::model::facts::Shard;
 
 /// Real traces have a few branches that do not fit the code, and so do their shards.
-const COUNTS_PER_MISFIT: u64 = 50;
+const MISFIT_PERCENT: u8 = 2;
 
 pub fn shard_warnings(shards: &[Shard]) -> Vec<Warning> {
     let mut cut = Vec::new();
@@ -20,7 +20,7 @@ pub fn shard_warnings(shards: &[Shard]) -> Vec<Warning> {
         } else if shard.ends_inside_line {
             cut.push(format!("{path} has no line end after its last count"));
         }
-        if shard.left_out != 0 || shard.misfits > shard.counts / COUNTS_PER_MISFIT {
+        if shard.left_out != 0 || exceeds_percent(shard.misfits, MISFIT_PERCENT, shard.counts) {
             let share = percent(shard.misfits, shard.counts);
             misfitting.push(format!(
                 "{path}, with {share} of its counts, of which {} were left out",

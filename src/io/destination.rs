@@ -18,7 +18,7 @@ pub enum Destination {
     /// A descriptor that the process was started with, as `/dev/stdout` and `/dev/fd/3` name. Opening its file again
     /// would lose its position, and so what `>>` means.
     Descriptor(RawFd),
-    /// A device or a named pipe.
+    /// A device, a named pipe, or another process's descriptor. It is appended to.
     Stream(PathBuf),
 }
 
@@ -54,8 +54,8 @@ impl Destination {
                 return Ok(Self::Descriptor(number.ok_or(io::ErrorKind::NotFound)?));
             }
             let resolved = folder.join(name);
-            // Another process's link to a pipe has no path for a target.
-            if resolved.starts_with("/proc") && path.metadata().is_ok_and(|found| !found.is_file()) {
+            // Another process's descriptor. Replacing its file would cut that process off from it.
+            if folder.starts_with("/proc") && folder.ends_with("fd") {
                 return Ok(Self::Stream(path));
             }
             match resolved.read_link() {

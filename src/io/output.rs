@@ -34,7 +34,7 @@ impl Output {
                 return Ok(Self { path: path.to_owned(), target: Target::File { content, place } });
             }
             Destination::Descriptor(number) => duplicate(number).map_err(failed)?,
-            Destination::Stream(place) => File::options().write(true).open(place).map_err(failed)?,
+            Destination::Stream(place) => File::options().append(true).open(place).map_err(failed)?,
         };
         let content = tempfile::tempfile().map_err(temporary_file_error)?;
         Ok(Self { path: path.to_owned(), target: Target::Stream { content, stream } })

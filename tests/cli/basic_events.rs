@@ -95,3 +95,12 @@ fn offsets_without_their_files_are_refused() {
     let text = Script { frames_as_offsets: true, ..Script::with_fields("ip") }.print(&without_branches(DEMO).records());
     DEMO.corrected_job().trace(text).flags("--basic-events").is_refused(&["offsets", "perf script -G"]);
 }
+
+/// perf 6.1 prints offsets, and one into a large library can be an address of a binary that is not position-independent.
+#[test]
+fn a_librarys_offset_is_not_taken_for_an_address_of_the_binary() {
+    let inner = elf::symbol(&CALLS.binary(), "inner").start;
+    let mapping = Script::PLAIN.print(&records(Mapping::code("/bare-frame", inner / PAGE * PAGE, PAGE, 0), &[]));
+    let text = format!("{mapping}\n\t{inner:16x} (/usr/lib/large.so)\n\n");
+    CALLS.corrected_job().trace(text).flags("--basic-events").is_refused(&["no sample in"]);
+}

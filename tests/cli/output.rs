@@ -143,6 +143,7 @@ fn a_descriptor_is_written_at_its_position() {
     for line in [
         "echo before >log; profgen -o /dev/stdout >>log; echo after >>log",
         "{ echo before >&3; profgen -o /dev/fd/3; echo after >&3; } 3>log",
+        "exec 3>>log; echo before >&3; profgen -o /proc/$$/fd/3; echo after >&3",
         "mkfifo pipe; { echo before; cat pipe; echo after; } >log & profgen -o pipe; wait",
     ] {
         let scratch = Scratch::default();
@@ -162,6 +163,8 @@ fn two_outputs_never_share_a_file() {
         in_shell(&Scratch::default(), line).refused(&["two outputs"]);
     }
     in_shell(&Scratch::default(), "profgen -o /dev/null --report /dev/null").succeeded();
+    in_shell(&Scratch::default(), "profgen -o - --stats-json /dev/stdout >/dev/null").succeeded();
+    in_shell(&Scratch::default(), "profgen -o - --stats-json - >/dev/null").refused(&["two outputs"]);
     in_shell(&Scratch::default(), "profgen -o out --report /dev/fd/3 3>&-").refused(&["/dev/fd/3"]);
 }
 

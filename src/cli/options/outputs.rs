@@ -60,7 +60,8 @@ impl Options {
         let mut taken = Vec::new();
         for (index, (path, destination)) in paths.iter().zip(destinations).enumerate() {
             let refuse = |problem: &str, fix: &str| Err(Error::new(problem).in_file(path).fix(fix));
-            if destination.is_character_device() && !matches!(destination, Destination::Descriptor(_)) {
+            let is_stdout_twice = *path == STDOUT && paths[..index].contains(path);
+            if destination.is_character_device() && !is_stdout_twice {
                 continue;
             }
             let identity = destination.identity().map_err(|error| cannot_write(path, error.into()))?;

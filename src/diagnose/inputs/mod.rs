@@ -4,13 +4,15 @@ mod incidents;
 mod refusal;
 mod shares;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use incidents::{Incidents, Log};
+use incidents::{Incident, Incidents};
 
 use super::{Corrected, Dropped, FileShare, Printable, ProfileAccount, SampleAccount, thousands};
 use crate::base::add;
 use crate::binary::Binary;
+use crate::formats::trace::selection::event_is;
 use crate::model::facts::statistics::Statistics;
 use crate::model::facts::{Facts, Shard, TraceFacts};
 use crate::model::settings::Settings;
@@ -58,10 +60,9 @@ impl InputSummary {
     }
 
     fn add_trace(&mut self, trace: TraceFacts) {
-        let (path, recording) = (&trace.name, &trace.recording);
+        let recording = &trace.recording;
         let totals = &recording.totals;
-        let name = || path.display().to_string();
-        self.traces.push(name());
+        self.traces.push(trace.name.display().to_string());
         add(&mut self.samples, totals.samples);
         add(&mut self.with_branches, totals.with_branches);
         add(&mut self.not_selected, totals.not_selected);
@@ -81,47 +82,96 @@ impl InputSummary {
         for (path, count) in &trace.other_files {
             add(self.other_files.entry(path.clone()).or_default(), *count);
         }
+        self.note_incidents(&trace);
+    }
 
-        self.incidents.flat_inputs.note(trace.is_flat().then(name));
-        self.incidents.cut.note(recording.cut.as_ref().map(|cause| format!("{}, {cause}", name())));
-        self.incidents.damaged.note_places(path, &totals.damaged);
-        self.incidents.unrecognized.note_places(path, &totals.unrecognized);
-        self.incidents.branchless.note((totals.with_branches == 0 && !self.is_basic).then(name));
-        let has_chosen_branches = totals.samples - totals.not_selected.min(totals.samples) > totals.without_branches;
-        self.incidents.unused.note((has_chosen_branches && !trace.lacks_stacks && !trace.has_stacks).then(name));
-        let in_trace = |file: &Vec<u8>| format!("{} in {}", Printable(file), name());
-        self.incidents.namesakes.note(trace.other_build.as_ref().map(in_trace));
-        self.incidents.lookalikes.note(trace.lookalike.as_ref().map(in_trace));
-        self.incidents.unwinding_left.note(recording.lacks_user_frames.then(name));
-        self.incidents.overlapping.note((recording.has_overlapping_processes && totals.without_pid != 0).then(name));
-        self.incidents.filtered.note(recording.has_filtered_branches.then(name));
+    fn note_incidents(&mut self, trace: &TraceFacts) {
+        let recording = &trace.recording;
+        let totals = &recording.totals;
+        let name = trace.name.display();
+        let has_chosen_branches = totals.samples.saturating_sub(totals.not_selected) > totals.without_branches;
+        let touches_binary = trace.has_stacks || trace.lacks_stacks;
+
+        let of_whole_trace = [
+            (Incident::Flat, trace.is_flat()),
+            (Incident::NoBranches, totals.with_branches == 0 && !self.is_basic),
+            (Incident::Unused, has_chosen_branches && !touches_binary),
+            (Incident::UnwindingLeft, recording.lacks_user_frames),
+            (Incident::AmbiguousProcesses, recording.has_overlapping_processes && totals.without_pid != 0),
+            (Incident::FilteredBranches, recording.has_filtered_branches),
+        ];
+        for (incident, occurred) in of_whole_trace {
+            if occurred {
+                self.incidents.note(incident, name.to_string());
+            }
+        }
+
+        let of_one_file = [
+            (Incident::OtherBuild, &trace.other_build),
+            (Incident::PossibleCopy, &trace.lookalike),
+            (Incident::GuessedFile, &trace.guess),
+        ];
+        for (incident, file) in of_one_file {
+            if let Some(file) = file {
+                self.incidents.note(incident, format!("{} in {name}", Printable(file)));
+            }
+        }
+
+        if let Some(cause) = &recording.cut {
+            self.incidents.note(Incident::Cut, format!("{name}, {cause}"));
+        }
+        self.incidents.note_places(Incident::Damaged, &trace.name, &totals.damaged);
+        self.incidents.note_places(Incident::Unrecognized, &trace.name, &totals.unrecognized);
     }
 
     fn add_shard(&mut self, shard: Shard) {
-        self.shards_with_contexts += u64::from(shard.has_contexts == Some(true));
-        self.incidents.flat_inputs.note((shard.has_contexts == Some(false)).then(|| shard.path.display().to_string()));
+        match shard.has_contexts {
+            Some(true) => self.shards_with_contexts += 1,
+            Some(false) => self.incidents.note(Incident::Flat, shard.path.display().to_string()),
+            None => {}
+        }
         self.shards.push(shard);
     }
 
     pub fn into_account(mut self, binary: &Binary, is_only_binary: bool, settings: &Settings) -> ProfileAccount {
         let mut account = self.account(binary);
-        let shares = self.share_warnings(binary, is_only_binary, &account, settings);
-        let is_mixed =
-            (self.statistics.with_stack != 0 || self.shards_with_contexts != 0) && !settings.aggregate.ignores_stacks;
-        if binary.is_kernel || settings.aggregate.ignores_stacks {
-            self.incidents.unwinding_left = Log::default();
+        let of_shares = self.share_warnings(binary, is_only_binary, &account, settings);
+
+        let wants_stacks = !settings.aggregate.ignores_stacks;
+        let has_stacks = self.statistics.with_stack != 0 || self.shards_with_contexts != 0;
+        if !wants_stacks || !has_stacks {
+            self.incidents.forget(Incident::Flat);
         }
-        account.warnings = self.incidents.into_warnings(is_mixed).chain(shares).collect();
+        if !wants_stacks || binary.is_kernel {
+            self.incidents.forget(Incident::UnwindingLeft);
+        }
+        account.warnings = self.incidents.into_warnings();
+        account.warnings.extend(of_shares);
         account.warnings.extend(super::stored::shard_warnings(&self.shards));
         account
     }
 
     fn account(&self, binary: &Binary) -> ProfileAccount {
+        let mut other_files = Vec::new();
+        for (path, &samples) in &self.other_files {
+            other_files.push(FileShare { path: String::from_utf8_lossy(path).into(), samples });
+        }
+        other_files.sort_by_key(|file| Reverse(file.samples));
+        ProfileAccount {
+            binary: binary.path.display().to_string(),
+            context_sensitive: self.has_contexts,
+            basic_events: self.is_basic,
+            probe_based: binary.probes.is_some(),
+            samples: self.sample_account(),
+            other_files,
+            ..ProfileAccount::default()
+        }
+    }
+
+    fn sample_account(&self) -> SampleAccount {
         let Statistics { with_stack, without_stack, in_prologue, .. } = self.statistics;
-        let (used, no_call_stack) =
-            if self.has_contexts { (with_stack, without_stack) } else { (with_stack.saturating_add(without_stack), 0) };
+        // Two copies of the binary in one process can each have counted a sample, so no part may exceed the rest.
         let mut rest = self.samples;
-        // Two copies of the binary in one process can each have counted a sample.
         let mut take = |count: u64| {
             let taken = count.min(rest);
             rest -= taken;
@@ -130,9 +180,9 @@ impl InputSummary {
         let not_selected = take(self.not_selected);
         let no_branches = take(self.without_branches);
         let prologue_or_epilogue = take(in_prologue);
-        let no_call_stack = take(no_call_stack);
-        let used = take(used);
-        let damaged = self.incidents.damaged.count;
+        let no_call_stack = if self.has_contexts { take(without_stack) } else { 0 };
+        let used = if self.has_contexts { take(with_stack) } else { take(with_stack.saturating_add(without_stack)) };
+        let damaged = self.incidents.count(Incident::Damaged);
         let dropped =
             Dropped { damaged, no_branches, not_selected, outside_binary: rest, prologue_or_epilogue, no_call_stack };
         let corrected = Corrected {
@@ -140,25 +190,18 @@ impl InputSummary {
             stack_repaired: self.statistics.repaired_stacks,
             stack_shortened: self.statistics.shortened_stacks,
         };
-        let share = |(path, &samples): (&Vec<u8>, _)| FileShare { path: String::from_utf8_lossy(path).into(), samples };
-        let mut other_files: Vec<FileShare> = self.other_files.iter().map(share).collect();
-        other_files.sort_by_key(|file| std::cmp::Reverse(file.samples));
-        ProfileAccount {
-            binary: binary.path.display().to_string(),
-            context_sensitive: self.has_contexts,
-            basic_events: self.is_basic,
-            probe_based: binary.probes.is_some(),
-            samples: SampleAccount {
-                read: self.samples.saturating_add(self.incidents.damaged.count),
-                used,
-                // Where perf prints file offsets, only the binary can place them.
-                in_binary: if self.is_basic { self.in_binary.max(used) } else { self.in_binary },
-                dropped,
-                corrected,
-            },
-            other_files,
-            ..ProfileAccount::default()
+        SampleAccount {
+            read: self.samples.saturating_add(damaged),
+            used,
+            // Where perf prints file offsets, only the binary can place them.
+            in_binary: if self.is_basic { self.in_binary.max(used) } else { self.in_binary },
+            dropped,
+            corrected,
         }
+    }
+
+    fn has_event(&self, wanted: &str) -> bool {
+        self.events.keys().any(|event| event_is(event, wanted))
     }
 
     fn event_list(&self) -> Vec<String> {

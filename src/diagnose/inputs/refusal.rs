@@ -2,19 +2,18 @@
 
 use std::path::Path;
 
-use super::{Incidents, InputSummary};
+use super::{Incident, InputSummary};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::binary::Binary;
 use crate::diagnose::advice::{PRINT, PRINT_IPS, RECORD};
 use crate::diagnose::{ProfileAccount, thousands};
-use crate::formats::trace::selection::event_is;
 use crate::model::settings::Settings;
 
 impl InputSummary {
     /// Fails if nothing was counted, unless that is allowed.
     pub fn check(&self, binary: &Binary, settings: &Settings) -> Result<()> {
         let account = self.account(binary);
-        let has_shards = self.shards_with_contexts + self.incidents.flat_inputs.count != 0;
+        let has_shards = self.shards_with_contexts + self.incidents.count(Incident::Flat) != 0;
         let asks_for_zeros = self.traces.is_empty() && settings.generate.fills_all_functions;
         if account.samples.used != 0 || has_shards || asks_for_zeros || settings.diagnose.allows_empty {
             return Ok(());
@@ -28,12 +27,12 @@ impl InputSummary {
 
     /// Why the inputs would give no profile of any binary.
     fn fault_of_inputs(&self, settings: &Settings) -> Option<Error> {
-        let Incidents { damaged, cut, unrecognized, filtered, .. } = &self.incidents;
         if self.traces.is_empty() {
             return Some(Error::new("the unsymbolized profiles hold no counts").fix("check the runs that wrote them"));
         }
         if self.samples == 0 {
-            return Some(match damaged.first().or(cut.first()).or(unrecognized.first()) {
+            let troubles = [Incident::Damaged, Incident::Cut, Incident::Unrecognized];
+            return Some(match troubles.into_iter().find_map(|incident| self.incidents.first(incident)) {
                 Some(first) => Error::new(format_args!("no sample could be read; the first trouble is at {first}"))
                     .fix(format_args!("pass perf.data, or the output of {PRINT}")),
                 None => Error::new("the trace has no samples")
@@ -45,20 +44,10 @@ impl InputSummary {
             return Some(error.fix(format_args!("pass the perf.data, or print it with {PRINT_IPS}")));
         }
         if self.with_branches == 0 && !self.is_basic {
-            let stacks = if filtered.count != 0 { " and without `--call-graph lbr`" } else { "" };
-            let printing = if self.is_text { format!(", and print with {PRINT}") } else { String::new() };
-            let mut fix = format!(
-                "record with {RECORD}{stacks}{printing}; without branch hardware, use `profgen record`, or pass --basic-events for a lower grade of profile"
-            );
-            if unrecognized.count != 0 && self.mapping_events == 0 {
-                fix += "; a shard goes to --unsymbolized-profile, and a profile to --llvm-sample-profile";
-            }
-            let problem = format!("none of the {} samples has branch records", thousands(self.samples));
-            return Some(Error::new(problem).fix(fix));
+            return Some(self.no_branches());
         }
-        let is_recorded = |wanted: &String| self.events.keys().any(|event| event_is(event, wanted));
         let events = &settings.aggregate.trace.events;
-        if events.is_empty() || events.iter().any(is_recorded) {
+        if events.is_empty() || events.iter().any(|wanted| self.has_event(wanted)) {
             return None;
         }
         let error = Error::new(format_args!("no sample with branches is of the event {}", events.join(" or ")));
@@ -68,24 +57,46 @@ impl InputSummary {
         })
     }
 
+    fn no_branches(&self) -> Error {
+        let mut fix = format!("record with {RECORD}");
+        if self.incidents.count(Incident::FilteredBranches) != 0 {
+            fix += " and without `--call-graph lbr`";
+        }
+        if self.is_text {
+            fix += &format!(", and print with {PRINT}");
+        }
+        fix += "; without branch hardware, use `profgen record`, or pass --basic-events for a lower grade of profile";
+        if self.incidents.count(Incident::Unrecognized) != 0 && self.mapping_events == 0 {
+            fix += "; a shard goes to --unsymbolized-profile, and a profile to --llvm-sample-profile";
+        }
+        Error::new(format_args!("none of the {} samples has branch records", thousands(self.samples))).fix(fix)
+    }
+
     /// Why none of the samples counts for this binary.
     fn mismatch(&self, account: &ProfileAccount, settings: &Settings) -> Error {
-        let (name, read) = (&account.binary, thousands(account.samples.read));
+        let name = &account.binary;
+        let read = thousands(account.samples.read);
         let elsewhere =
             |problem: &str| format!("the trace {problem} {name}; of its {read} samples, {}", account.places());
         if account.samples.dropped.prologue_or_epilogue != 0 {
             let problem = format!("every sample in {name} was taken in a prologue or epilogue");
             return Error::new(problem).fix("record for longer");
         }
+        let print = if self.is_basic { PRINT_IPS } else { PRINT };
         if !settings.aggregate.trace.pids.is_empty() {
             let pids: Vec<_> = settings.aggregate.trace.pids.iter().map(u32::to_string).collect();
             let problem = format!("process {} has no samples in {name}", pids.join(" or "));
-            return Error::new(problem).fix("check --pid, or drop it");
+            let mut fix = "check --pid, or drop it".to_owned();
+            if self.is_text {
+                fix += &format!("; text has threads' processes only if it is printed with {print}");
+            }
+            return Error::new(problem).fix(fix);
         }
-        let (print, evidence) = if self.is_basic { (PRINT_IPS, "sample") } else { (PRINT, "branch") };
+        let evidence = if self.is_basic { "sample" } else { "branch" };
         if self.mapping_events == 0 {
             let problem = format!(
-                "the trace has no mmap events, which say where {name} was loaded, and no {evidence} is at its own addresses"
+                "the trace has no mmap events, which say where {name} was loaded, and no {evidence} is at its own \
+                 addresses"
             );
             return Error::new(problem).fix(format_args!("pass the perf.data, or print it with {print}"));
         }

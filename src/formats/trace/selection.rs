@@ -1,5 +1,7 @@
 //! Which samples `--event` and `--pid` choose, and which of perf's event names stand for one event.
 
+use std::collections::BTreeSet;
+
 use bstr::ByteSlice;
 
 use super::{Origin, Sample, TaskName};
@@ -57,12 +59,25 @@ fn has_name(recorded: &[u8], wanted: &[u8]) -> bool {
     name.eq_ignore_ascii_case(wanted) && (matches!(modifiers, [] | [b':' | b'/', ..]) || wanted.ends_with(b"/"))
 }
 
-/// Whether no core can have been sampled by two of the events, so that together they are one.
+/// Whether the events are one event, opened once for each kind of core.
 pub fn are_one_event(names: &[&[u8]]) -> bool {
-    let mut kinds: Vec<_> = names.iter().filter_map(|name| core_kind(name)).collect();
-    kinds.sort_unstable();
-    kinds.dedup();
-    names.len() <= 1 || kinds.len() == names.len()
+    if names.len() <= 1 {
+        return true;
+    }
+    let mut kinds = BTreeSet::new();
+    let mut symbolic_names = BTreeSet::new();
+    for name in names {
+        let Some(kind) = core_kind(name) else { return false };
+        if !kinds.insert(kind) {
+            return false;
+        }
+        let event = name[kind.len()..].split(|byte| b"/:,".contains(byte)).next().unwrap_or_default();
+        // The number of one event differs between kinds of core, so numbers cannot be compared.
+        if !event.contains(&b'=') {
+            symbolic_names.insert(event.to_ascii_lowercase());
+        }
+    }
+    symbolic_names.len() <= 1
 }
 
 fn core_kind(event: &[u8]) -> Option<&'static str> {
@@ -72,6 +87,15 @@ fn core_kind(event: &[u8]) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_one_event_on_different_kinds_of_core_is_one_event() {
+        assert!(are_one_event(&[b"cpu_core/cycles/u", b"cpu_atom/cycles:u/"]));
+        assert!(are_one_event(&[b"cpu_core/event=0xc4,umask=0x20/u", b"cpu_atom/event=0xc4,umask=0xc0/u"]));
+        assert!(!are_one_event(&[b"cpu_core/cycles/u", b"cpu_atom/branch-misses/u"]));
+        assert!(!are_one_event(&[b"cpu_core/cycles/u", b"cpu_core/cycles/k"]));
+        assert!(!are_one_event(&[b"cpu_core/cycles/u", b"cycles"]));
+    }
 
     #[test]
     fn an_event_goes_by_the_name_that_perf_was_given() {

@@ -10,15 +10,18 @@ use rpds::RedBlackTreeMapSync;
 
 use super::event::Task;
 use crate::base::address::RuntimeAddress;
+use crate::base::id::id_type;
 use crate::model::facts::recording::FileId;
 
-/// The position of a binary among those that a run was given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct BinaryId(pub usize);
+id_type! {
+    /// The position of a binary among those that a run was given.
+    pub BinaryId
+}
 
-/// A set of files whose samples are counted together for one binary. It means something only to the [`super::FileMatcher`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CandidateId(pub usize);
+id_type! {
+    /// A set of files whose samples are counted together for one binary. Only the [`super::FileMatcher`] knows which.
+    pub CandidateId
+}
 
 /// Where a binary lies in an address space, if a mapped file is that binary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -42,6 +42,8 @@ pub struct TraceFacts {
     pub other_build: Option<Vec<u8>>,
     /// The path of a file of another name that fits the code. It was left out, as nothing shows that it is a copy.
     pub lookalike: Option<Vec<u8>>,
+    /// That of a file that was counted although there is a reason to doubt that it is the binary.
+    pub guess: Option<Vec<u8>>,
 }
 
 impl TraceFacts {

@@ -1,30 +1,36 @@
-//! The *aggregate* stage: from traces and unsymbolized profiles to counters.
+//! The *aggregate* stage: from traces and shards to counters.
 //!
-//! No sample is kept. Each is unwound as it arrives, and adds to counters keyed by an interned call stack.
+//! No sample is kept. Each is unwound as it arrives, and adds to counters keyed by an interned call stack, so memory
+//! follows what is distinct in the samples and not their number.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`matching`] | which of a trace's files each binary is |
+//! | [`worker`], [`unwind`] | from one sample to counters |
+//! | [`basic_events`] | the same for samples that have no branches |
+//! | [`shards`] | counters that an earlier run stored |
+//! | [`data_access`] | loads from virtual tables |
 
 mod basic_events;
-pub mod data_access;
-mod frames;
-mod identity;
-pub mod matching;
+mod data_access;
+mod matching;
 pub mod shards;
-mod skid;
 mod unwind;
 mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use matching::{Match, Matcher};
+use matching::Matcher;
+use matching::choice::Match;
 use rayon::prelude::*;
-use worker::Counting;
+use worker::Worker;
 
 use crate::base::add;
 use crate::base::address::RuntimeAddress;
 use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
 use crate::base::watcher::Watcher;
 use crate::binary::Binary;
-use crate::formats::trace::spaces::BinaryId;
 use crate::formats::trace::{self};
 use crate::io::input::Source;
 use crate::model::compat::Compat;
@@ -95,16 +101,15 @@ impl Aggregator<'_> {
         let uses_only_ips = self.settings.trace.uses_only_ips;
         let settings = unwind::Settings {
             uses_only_ips,
-            ignore_stacks: self.settings.ignores_stacks || uses_only_ips,
+            ignores_stacks: self.settings.ignores_stacks || uses_only_ips,
             drops_repeated_branches: !self.compat.keeps_repeated_branches,
             repairs_skid: !self.compat.ignores_skid,
         };
-        let new_sink = || Counting::new(self.binaries, builders, &matcher, settings);
+        let new_sink = || Worker::new(self.binaries, builders, &matcher, settings);
         let (mut recording, sinks) = trace::read(source, &self.settings.trace, self.watcher, &matcher, new_sink)?;
-        sinks.into_par_iter().for_each(Counting::finish);
+        sinks.into_par_iter().for_each(Worker::finish);
 
-        let choose = |index| matcher.choose(BinaryId(index), &recording);
-        let matches = (0..builders.len()).map(choose).collect::<Result<Vec<_>>>()?;
+        let matches = matcher.finish(&recording)?;
         // A run can have thousands of traces, and each can name thousands of files.
         let files = recording.take_files();
         let recording = Arc::new(recording);
@@ -163,6 +168,7 @@ impl CountsBuilder {
             lacks_stacks: statistics.without_stack != 0,
             other_build: found.other_build.map(path_of),
             lookalike: found.lookalike.map(path_of),
+            guess: found.guess.map(path_of),
         });
         self.facts.statistics.merge(statistics);
     }

@@ -4,23 +4,30 @@ use std::sync::Arc;
 
 use super::CountsBuilder;
 use super::matching::Matcher;
-use super::unwind::{self, Unwinder};
+use super::unwind::{self, Placed, Unwinder};
+use crate::base::id::IdVec;
 use crate::binary::Binary;
 use crate::formats::trace::spaces::{CandidateId, Load, Placement, Space};
 use crate::formats::trace::{Sample, Sink};
 use crate::model::counts::counters::Counters;
 
 /// One worker's unwinders, made as it meets each candidate.
-pub struct Counting<'a> {
+pub struct Worker<'a> {
     binaries: &'a [Binary],
     builders: &'a [CountsBuilder],
     matcher: &'a Matcher<'a>,
     settings: unwind::Settings,
     samples: u64,
-    by_candidate: Vec<Option<(Unwinder<'a>, Arc<Counters>)>>,
+    by_candidate: IdVec<CandidateId, Option<SampledCandidate<'a>>>,
 }
 
-impl Sink for Counting<'_> {
+/// An unwinder, and the counters that it shares with the other workers.
+struct SampledCandidate<'a> {
+    unwinder: Unwinder<'a>,
+    counters: Arc<Counters>,
+}
+
+impl Sink for Worker<'_> {
     #[inline]
     fn sample(&mut self, sample: &Sample, spaces: [&Space; 2]) {
         self.samples += 1;
@@ -34,39 +41,40 @@ impl Sink for Counting<'_> {
     }
 }
 
-impl<'a> Counting<'a> {
+impl<'a> Worker<'a> {
     pub fn new(
         binaries: &'a [Binary],
         builders: &'a [CountsBuilder],
         matcher: &'a Matcher<'a>,
         settings: unwind::Settings,
     ) -> Self {
-        Self { binaries, builders, matcher, settings, samples: 0, by_candidate: Vec::new() }
+        Self { binaries, builders, matcher, settings, samples: 0, by_candidate: IdVec::new() }
     }
 
     #[inline]
     fn count(&mut self, sample: &Sample, load: &Load, placement: &Placement) {
         let Placement { binary, candidate, start } = *placement;
-        if candidate.0 >= self.by_candidate.len() {
-            self.by_candidate.resize_with(candidate.0 + 1, || None);
+        if candidate >= self.by_candidate.next_key() {
+            self.by_candidate.resize_with(usize::from(candidate) + 1, || None);
         }
-        let slot = &mut self.by_candidate[candidate.0];
+        let slot = &mut self.by_candidate[candidate];
         // An unwinder has large caches, and many files that look like a binary are never sampled.
         let may_be_offset = self.settings.uses_only_ips && !sample.frames.is_empty();
         if slot.is_none() && !may_be_offset && !sample.addresses().any(|address| load.span.contains(&address)) {
             return;
         }
-        let (unwinder, counters) = slot.get_or_insert_with(|| {
-            let unwinder = Unwinder::new(&self.binaries[binary.0], &self.builders[binary.0].stacks, self.settings);
-            (unwinder, self.matcher.counters(candidate))
+        let SampledCandidate { unwinder, counters } = slot.get_or_insert_with(|| {
+            let index = usize::from(binary);
+            let unwinder = Unwinder::new(&self.binaries[index], &self.builders[index].stacks, self.settings);
+            SampledCandidate { unwinder, counters: self.matcher.counters(candidate) }
         });
-        unwinder.sample(sample, self.samples, load, start, counters);
+        unwinder.add(Placed { sample, number: self.samples, load, start }, counters);
     }
 
     pub fn finish(self) {
-        for (candidate, state) in self.by_candidate.into_iter().enumerate() {
-            if let Some((unwinder, counters)) = state {
-                self.matcher.add_statistics(CandidateId(candidate), unwinder.finish(&counters));
+        for (candidate, slot) in self.by_candidate.into_iter_enumerated() {
+            if let Some(SampledCandidate { unwinder, counters }) = slot {
+                self.matcher.add_statistics(candidate, unwinder.finish(&counters));
             }
         }
     }

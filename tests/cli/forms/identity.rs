@@ -39,9 +39,9 @@ fn another_file_of_the_same_name_is_left_out_if_this_machine_has_it() {
 }
 
 #[test]
-fn copies_in_several_folders_all_count() {
+fn copies_in_several_folders_all_count_with_a_warning_since_nothing_shows_them_to_be_copies() {
     let trace = two_paths(Path::new("/container/1/demo"), Path::new("/container/2/demo"));
-    DEMO.job().trace(trace).gives_same_profile().did_not_warn();
+    DEMO.job().trace(trace).gives_same_profile().warned(&["/container/2/demo", "may be another program"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::fixture::NON_PIE;
 use crate::fixture::{DEMO, FIXTURES};
 use crate::support::recording::{Branch, PID, Record};
 use crate::support::script::{DEFAULT_FIELDS, Script};
@@ -134,4 +135,23 @@ fn repeat_counts() {
         text += &format!("{count}{}", Script::PLAIN.print(&[Record::Sample(sample.clone())]));
     }
     DEMO.job().trace(text).gives_same_profile();
+}
+
+fn without_mappings(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter(|line| !line.contains("PERF_RECORD"))
+}
+
+#[test]
+fn offsets_are_recognized_without_mmap_events() {
+    let text = Script { frames_as_offsets: true, ..Script::with_fields("ip,dso,brstack") }.print(&NON_PIE.records());
+    let text: String = without_mappings(&text).map(|line| format!("{line}\n")).collect();
+    NON_PIE.job().trace(text).gives_same_profile().warned(&["file offsets"]);
+}
+
+#[test]
+fn a_pid_that_lost_its_trailing_space_is_no_repeat_count() {
+    let text = Script::with_fields("pid,ip,dso,brstack").print(&NON_PIE.recording().in_process(123_456, 0).records());
+    let text: String = without_mappings(&text).map(|line| format!("{}\n", line.trim_end())).collect();
+    assert!(text.contains("123456\n\t"));
+    NON_PIE.job().trace(text).gives_same_profile();
 }

@@ -194,7 +194,7 @@ impl<'a, S: Sink> Parser<'a, '_, S> {
     /// A repeat count, unless an editor took the trailing space from a heading, or the indentation from a frame.
     fn unindented_number(&mut self, line: Line<'a>, is_before_frames: bool) {
         let is_decimal = decimal(line.text).is_some();
-        if is_before_frames && (self.chunk.has_headings || !is_decimal) {
+        if is_before_frames && (self.chunk.has_headings || !is_decimal || self.next_frame_has_note(line)) {
             self.start_sample(line);
         } else if is_decimal && self.pending.count.is_none() && self.pending.damage.is_none() {
             self.end_without_branches(line.position);
@@ -202,6 +202,12 @@ impl<'a, S: Sink> Parser<'a, '_, S> {
         } else {
             self.damage(line.position);
         }
+    }
+
+    /// Repeat counts stand only before bare frames, so a symbol or a file shows that perf printed the number.
+    fn next_frame_has_note(&self, line: Line) -> bool {
+        let next_line = self.text[line.position..].split(|&byte| byte == b'\n').nth(1).unwrap_or_default();
+        lines::frame(next_line.trim_ascii()).is_some_and(|(_, note)| !note.is_empty())
     }
 
     fn start_sample(&mut self, heading: Line<'a>) {

@@ -6,6 +6,8 @@
 //! | `perf script` 6.1 | the same as an offset into its file |
 //! | after unwinding by DWARF | one less than the return address, and so the last byte of the call |
 
+use std::cmp::Ordering;
+
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
@@ -16,6 +18,9 @@ use crate::formats::trace::spaces::Load;
 use crate::formats::trace::{FrameNote, FrameNotes, Sample};
 use crate::model::facts::statistics::Statistics;
 use crate::model::instruction::Class;
+
+/// No library is loaded below this address, and no file offset is above it.
+const LOWEST_LIBRARY: u64 = 1 << 32;
 
 /// The sampled address is seldom further than this past the newest branch's target.
 const NEAR: u64 = 4096;
@@ -58,6 +63,11 @@ impl<'a> Addresses<'a> {
         (address, self.binary.code.class(address))
     }
 
+    #[inline]
+    pub fn is_instruction(&self, address: RuntimeAddress) -> bool {
+        self.binary.code.class(self.unchecked(address)).is_instruction()
+    }
+
     /// The instruction that the frame at `index` points to.
     #[inline]
     pub fn frame(&self, sample: &Sample, index: usize) -> CodeAddress {
@@ -95,15 +105,20 @@ impl<'a> Addresses<'a> {
     /// Decides how this sample's frames were printed. Text does not say, so the better fit with the code wins.
     #[inline]
     pub fn for_frames(self, sample: &Sample, load: &'a Load, statistics: &mut Statistics) -> Self {
-        let (FrameNotes::Printed(notes), Some(mapper)) = (sample.frame_notes, &load.mapped_by) else { return self };
+        let FrameNotes::Printed(notes) = sample.frame_notes else { return self };
         let newest_target = sample.branches[0].to;
         if sample.frames[0].0.wrapping_sub(newest_target.0) < NEAR {
             return self;
         }
-        let is_named = notes.iter().any(|note| names_file(note, &mapper.path));
-        // Where other frames name their files, only those marked as inlined can be the binary's.
-        let has_files = is_named || notes.iter().any(has_file);
-        let notation = if has_files { Notation::NamedOffsets(&mapper.path) } else { Notation::BareOffsets };
+        let mut notation = Notation::BareOffsets;
+        let mut is_named = false;
+        if let Some(mapper) = &load.mapped_by {
+            is_named = notes.iter().any(|note| names_file(note, &mapper.path));
+            // Where other frames name their files, only those marked as inlined can be the binary's.
+            if is_named || notes.iter().any(has_file) {
+                notation = Notation::NamedOffsets(&mapper.path);
+            }
+        }
         let offsets = Self { notation, ..self };
         let leaf = offsets.frame(sample, 0);
         let is_near =
@@ -120,24 +135,42 @@ impl<'a> Addresses<'a> {
 
     /// The sampled address of a sample whose branches, if it has any, are not to be used.
     pub fn sampled(self, sample: &Sample, load: &'a Load, statistics: &mut Statistics) -> CodeAddress {
-        let (FrameNotes::Printed(_), Some(mapper), [leaf, ..]) = (sample.frame_notes, &load.mapped_by, sample.frames)
-        else {
+        let (FrameNotes::Printed(notes), Some(&leaf)) = (sample.frame_notes, sample.frames.first()) else {
             return self.unchecked(sample.location);
         };
-        let at_runtime = self.unchecked(*leaf);
-        if !at_runtime.is_external() || leaf.is_in_kernel() {
-            return at_runtime;
+        let path = load.mapped_by.as_ref().map(|mapper| &*mapper.path);
+        let is_in_other_file = |note: &FrameNote| has_file(note) && path.is_some_and(|path| !names_file(note, path));
+        let leaf_note = note(sample, 0);
+        if is_in_other_file(&leaf_note) && !leaf.is_in_kernel() {
+            return CodeAddress::EXTERNAL;
         }
-        let note = note(sample, 0);
-        if names_file(&note, &mapper.path) {
-            return Self { notation: Notation::NamedOffsets(&mapper.path), ..self }.frame_byte(sample, 0);
+
+        let offsets = Self { notation: Notation::BareOffsets, ..self };
+        let as_address = self.unchecked(leaf);
+        let as_offset = offsets.frame_byte(sample, 0);
+        if as_offset.is_external() {
+            return as_address;
         }
-        // An offset that names no file can be any library's, and with no branch to go by, nothing can be guessed.
-        let offset = Self { notation: Notation::BareOffsets, ..self }.frame_byte(sample, 0);
-        if !offset.is_external() && !has_file(&note) {
-            add(&mut statistics.unplaced_offsets, sample.count);
+
+        // In a large binary at a fixed address, a number can be either. A frame in a library then tells.
+        let is_in_library = |note: &FrameNote| is_in_other_file(note) && note.text.contains_str(" (/");
+        let in_library = sample.frames.iter().zip(notes).find(|(_, note)| is_in_library(note));
+        let offsets_against_addresses = match in_library {
+            _ if as_address.is_external() => Ordering::Greater,
+            Some((frame, _)) if frame.0 < LOWEST_LIBRARY => Ordering::Greater,
+            Some((frame, _)) if !frame.is_in_kernel() => Ordering::Less,
+            _ => offsets.plausible_frames(sample).cmp(&self.plausible_frames(sample)),
+        };
+        let is_named = path.is_some_and(|path| names_file(&leaf_note, path));
+        match offsets_against_addresses {
+            Ordering::Less => as_address,
+            Ordering::Greater if is_named => as_offset,
+            // An offset that names no file can be any library's, and with no branch to go by, nothing can be guessed.
+            _ => {
+                add(&mut statistics.unplaced_offsets, sample.count);
+                CodeAddress::EXTERNAL
+            }
         }
-        CodeAddress::EXTERNAL
     }
 
     fn is_named(&self, sample: &Sample, index: usize) -> bool {

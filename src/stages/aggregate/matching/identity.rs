@@ -33,6 +33,10 @@ pub fn compare_ids(binary: &Binary, recorded: Option<&BuildId>) -> Option<bool> 
     Some(binary.build_id.as_ref()?.matches(recorded?))
 }
 
+pub fn is_other_build(binary: &Binary, recorded: Option<&BuildId>) -> bool {
+    !binary.ignores_build_id && compare_ids(binary, recorded) == Some(false)
+}
+
 /// Whether the recorded path leads to the very file that was given.
 pub fn is_same_file(binary: &Binary, recorded: &[u8]) -> bool {
     let inode = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
@@ -61,7 +65,8 @@ fn have_same_bytes(first: &Path, second: &Path) -> io::Result<bool> {
     let mut first = BufReader::new(File::open(first)?);
     let mut second = BufReader::new(File::open(second)?);
     loop {
-        let (ours, theirs) = (first.fill_buf()?, second.fill_buf()?);
+        let ours = first.fill_buf()?;
+        let theirs = second.fill_buf()?;
         let len = ours.len().min(theirs.len());
         if len == 0 || ours[..len] != theirs[..len] {
             return Ok(ours.is_empty() && theirs.is_empty());

@@ -12,7 +12,7 @@
 
 use foldhash::HashMap;
 
-use super::unwind::Entry;
+use super::fit::Entry;
 use crate::base::address::CodeAddress;
 use crate::binary::Binary;
 use crate::model::instruction::Class;
@@ -140,19 +140,21 @@ impl<'a> SkidCheck<'a> {
     /// How many of the walk's calls lead to the anchor's function.
     fn find_anchor(&mut self, anchor: CodeAddress, walk: Walk) -> Option<usize> {
         // In a recursion, the right level is the one above which most of the open calls are still there.
-        let mut best: Option<(usize, usize)> = None;
+        let mut best_depth = None;
+        let mut most_still_open = 0;
         for depth in (0..=walk.calls.len()).rev() {
             let position = walk.calls.get(depth).copied().unwrap_or(walk.leaf);
             // The function can have left by a tail call, or be hidden by a callee that has set up no frame.
             if self.share_a_function(position, anchor) || depth != 0 && self.calls_into(walk.calls[depth - 1], anchor) {
                 let pairs = walk.calls[depth..].iter().zip(self.open.iter().rev());
                 let still_open = pairs.take_while(|(walked, open)| walked == open).count();
-                if best.is_none_or(|(_, most)| still_open > most) {
-                    best = Some((depth, still_open));
+                if best_depth.is_none() || still_open > most_still_open {
+                    best_depth = Some(depth);
+                    most_still_open = still_open;
                 }
             }
         }
-        best.map(|(depth, _)| depth)
+        best_depth
     }
 
     /// The same if the anchor's function has returned, and its caller has gone straight on. That call becomes open.
