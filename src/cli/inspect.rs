@@ -89,23 +89,36 @@ impl FileMatcher for NoBinaries {
     }
 }
 
-/// Prints the samples that it is given, if there is somewhere to print them, until that fails.
-struct Printer<'a, W>(Option<&'a Mutex<io::Result<W>>>);
+/// Prints the samples that it is given.
+struct Printer<'a, W> {
+    /// Absent if samples are not wanted. It holds the error once printing has failed.
+    output: Option<&'a Mutex<io::Result<W>>>,
+}
 
 impl<W: Write + Send> Sink for Printer<'_, W> {
     fn sample(&mut self, sample: &Sample, _: [&Space; 2]) {
-        let Some(mut state) = self.0.map(lock) else { return };
-        let Ok(out) = &mut *state else { return };
-        let mut print = || {
-            sample.frames.iter().try_for_each(|RuntimeAddress(frame)| write!(out, "{frame:#x} "))?;
-            write!(out, ":")?;
-            sample.branches.iter().try_for_each(|branch| write!(out, " {:#x}/{:#x}", branch.from.0, branch.to.0))?;
-            writeln!(out)
-        };
-        if let Err(error) = (0..sample.count).try_for_each(|_| print()) {
-            *state = Err(error);
+        let Some(output) = self.output else { return };
+        let mut output = lock(output);
+        if let Ok(out) = &mut *output
+            && let Err(error) = print_sample(sample, out)
+        {
+            *output = Err(error);
         }
     }
+}
+
+fn print_sample(sample: &Sample, out: &mut impl Write) -> io::Result<()> {
+    for _ in 0..sample.count {
+        for RuntimeAddress(frame) in sample.frames {
+            write!(out, "{frame:#x} ")?;
+        }
+        write!(out, ":")?;
+        for branch in sample.branches {
+            write!(out, " {:#x}/{:#x}", branch.from.0, branch.to.0)?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
 }
 
 pub fn run(options: &InspectOptions, out: &mut (impl Write + Send)) -> Result<()> {
@@ -116,7 +129,7 @@ pub fn run(options: &InspectOptions, out: &mut (impl Write + Send)) -> Result<()
         for path in &options.traces {
             let source = Source::Path(path.clone());
             let name = source.name();
-            let new_sink = || Printer(options.samples.then_some(&shared));
+            let new_sink = || Printer { output: options.samples.then_some(&shared) };
             let read =
                 trace::read(source, &TraceSettings::default(), &Terminal::new(true, false), &NoBinaries, new_sink);
             let (recording, _) = read.in_file(&name)?;
@@ -124,18 +137,22 @@ pub fn run(options: &InspectOptions, out: &mut (impl Write + Send)) -> Result<()
         }
         Ok(())
     })?;
-    let (out, contents) = (unshare(shared)?, Contents::of(recordings));
-    match (options.samples, options.json) {
-        (true, _) => Ok(()),
-        (_, true) => Ok(crate::io::write_json(out, &contents)?),
-        _ => Ok(contents.print(out)?),
+    let out = unshare(shared)?;
+    let contents = Contents::of(recordings);
+    if options.json {
+        crate::io::write_json(out, &contents)?;
+    } else if !options.samples {
+        contents.print(out)?;
     }
+    Ok(())
 }
 
 impl Contents {
     fn of(recordings: Vec<(String, Recording)>) -> Self {
-        let (mut contents, text) = (Self::default(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
-        let (mut events, mut files) = (BTreeMap::<_, Event>::new(), BTreeMap::<_, u64>::new());
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut contents = Self::default();
+        let mut events = BTreeMap::<_, Event>::new();
+        let mut files = BTreeMap::<_, u64>::new();
         for (path, mut recording) in recordings {
             let sampled_files = recording.take_files();
             let totals = &recording.totals;

@@ -5,7 +5,8 @@ use crate::base::error::{Error, Result};
 
 impl Options {
     pub fn check(&self) -> Result<()> {
-        let (input, refuse) = (&self.input, |problem: &str, fix: &str| Err(Error::new(problem).fix(fix)));
+        let input = &self.input;
+        let refuse = |problem: &str, fix: &str| Err(Error::new(problem).fix(fix));
         if input.binary.is_empty() {
             return refuse("no binary was given", "name the recorded program with --binary");
         }

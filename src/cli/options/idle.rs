@@ -30,9 +30,12 @@ impl Options {
         let is_refined = has_contexts && is_symbolized;
         let is_preinlined = is_refined && self.preinline.csspgo_preinliner;
         let needs = |flag: &str| match flag {
-            "format" | "trim-cold-profile" | "mark-all-context-preinlined" | "show-density" => {
-                (is_symbolized, "a symbolized profile")
-            }
+            "format"
+            | "trim-cold-profile"
+            | "mark-all-context-preinlined"
+            | "show-density"
+            | "profile-density-threshold"
+            | "profile-density-cutoff-hot" => (is_symbolized, "a symbolized profile"),
             "use-md5"
             | "sample-profile-format-version"
             | "populate-profile-symbol-list"
@@ -72,11 +75,13 @@ impl Options {
             }
             _ => (true, ""),
         };
-        self.given
-            .iter()
-            .map(|flag| (flag.as_str(), needs(flag)))
-            .filter(|(_, (has, _))| !has)
-            .map(|(flag, (_, need))| (flag, need))
-            .collect()
+        let mut idle = Vec::new();
+        for flag in &self.given {
+            let (is_met, need) = needs(flag);
+            if !is_met {
+                idle.push((flag.as_str(), need));
+            }
+        }
+        idle
     }
 }

@@ -244,7 +244,7 @@ pub struct RunOptions {
     #[arg(long, hide_short_help = true)]
     pub show_density: bool,
 
-    /// Warn if the density, the mean count of a location in the hot functions, is below this
+    /// Warn if the density, the mean count of a location in the least dense hot function, is below this
     #[arg(long, value_name = "N", default_value_t = DiagnoseSettings::default().least_density, hide_short_help = true)]
     pub profile_density_threshold: f64,
 

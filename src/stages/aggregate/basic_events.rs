@@ -1,7 +1,7 @@
-//! Estimates ranges and calls from instruction pointers alone, for `--basic-events`.
+//! Estimates ranges and calls from instruction pointers alone.
 //!
 //! Takes the number of samples at each instruction, and gives the counters that branch records would have. A block
-//! draws samples in proportion to its runs times its length, so its count is its samples over its length. That takes
+//! draws samples in proportion to its executions times its length, so its count is its samples over its length. That takes
 //! all instructions to be equally slow, which is why this is the lowest grade of profile.
 
 use rayon::prelude::*;
@@ -25,9 +25,12 @@ pub fn sample_step(instruction: CodeAddress) -> Step {
 }
 
 pub fn estimate(samples: Counters, binary: &Binary) -> Counters {
-    let shards = samples.finish();
-    let mut samples: Vec<_> =
-        shards.iter().flat_map(|shard| shard.iter()).map(|(key, count)| (key.step().start, count)).collect();
+    let partitions = samples.finish();
+    let mut samples: Vec<_> = partitions
+        .iter()
+        .flat_map(|partition| partition.iter())
+        .map(|(key, count)| (key.step().start, count))
+        .collect();
     sort_and_sum(&mut samples);
     let symbol_of = |&(address, _): &(CodeAddress, u64)| binary.code.stretch_start(address);
     let by_symbol: Vec<_> = samples.chunk_by(|a, b| symbol_of(a) == symbol_of(b)).collect();
@@ -37,15 +40,17 @@ pub fn estimate(samples: Counters, binary: &Binary) -> Counters {
     let mut calls = Vec::new();
     for &(key, count) in estimates.iter().flat_map(|estimate| &estimate.counters) {
         counters.add((key, count));
-        calls.extend(key.step().branch().map(|(_, target)| (target, count)));
+        if let Some((_, target)) = key.step().branch() {
+            calls.push((target, count));
+        }
     }
     // A function's head count is that of the calls to it. Those that were not seen come from outside.
     sort_and_sum(&mut calls);
-    for (entry, runs) in estimates.iter().filter_map(|estimate| estimate.entry) {
+    for (entry, executions) in estimates.iter().filter_map(|estimate| estimate.entry) {
         let seen = calls.binary_search_by_key(&entry, |&(target, _)| target).map_or(0, |index| calls[index].1);
-        if runs > seen {
+        if executions > seen {
             let step = Step { start: EXTERNAL, source: EXTERNAL, target: entry };
-            counters.add((Key::new(StackId::ABSENT, step), runs - seen));
+            counters.add((Key::new(StackId::ABSENT, step), executions - seen));
         }
     }
     counters
@@ -66,20 +71,20 @@ impl Estimate {
             let from = samples.partition_point(|&(address, _)| address < block.first());
             let inside = samples[from..].iter().take_while(|&&(address, _)| address <= block.last().address);
             let executed = sum(inside.map(|&(_, count)| count)).saturating_mul(INSTRUCTIONS_PER_SAMPLE);
-            let runs = executed.div_ceil(block.instructions.len() as u64);
-            if runs == 0 {
+            let executions = executed.div_ceil(block.instructions.len() as u64);
+            if executions == 0 {
                 continue;
             }
-            estimate.add_block(block, runs, binary);
+            estimate.add_block(block, executions, binary);
             if index == 0 && !block.is_jump_target {
-                estimate.entry = Some((block.first(), runs));
+                estimate.entry = Some((block.first(), executions));
             }
         }
         estimate
     }
 
     /// As with branch records, a range ends at a call.
-    fn add_block(&mut self, block: &Block, runs: u64, binary: &Binary) {
+    fn add_block(&mut self, block: &Block, executions: u64, binary: &Binary) {
         for range in block.instructions.split_inclusive(|instruction| instruction.class == Class::Call) {
             let last = range[range.len() - 1];
             // A jump to the start of a function is a tail call.
@@ -88,7 +93,7 @@ impl Estimate {
             };
             let target = last.target.filter(is_call).unwrap_or(EXTERNAL);
             let step = Step { start: range[0].address, source: last.address, target };
-            self.counters.push((Key::new(StackId::ABSENT, step), runs));
+            self.counters.push((Key::new(StackId::ABSENT, step), executions));
         }
     }
 }

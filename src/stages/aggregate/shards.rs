@@ -118,18 +118,26 @@ fn intern_context(text: &[u8], binary: &Binary, base: Base, builder: &mut Counts
             .remedy(Remedy::SameCorrelation)
     };
     if binary.probes.is_some() {
-        return context::split(text)?.into_iter().try_fold(StackId::EMPTY, |stack, frame| {
-            let offset = hex(frame).filter(|_| frame.starts_with(b"0x")).ok_or_else(other_mode)?;
-            Ok(base
-                .code_address(offset)
-                .map_or(StackId::EMPTY, |call| builder.stacks.push(stack, StackEntry::call(call))))
-        });
+        let mut stack = StackId::EMPTY;
+        for frame in context::split(text)? {
+            let Some(offset) = frame.starts_with(b"0x").then(|| hex(frame)).flatten() else {
+                return Err(other_mode());
+            };
+            // A frame outside the code cuts off the callers above it.
+            stack = match base.code_address(offset) {
+                Some(call) => builder.stacks.push(stack, StackEntry::call(call)),
+                None => StackId::EMPTY,
+            };
+        }
+        return Ok(stack);
     }
     if text.starts_with(b"0x") {
         return Err(other_mode());
     }
-    let push = |stack, (name, location)| {
-        builder.stacks.push(stack, StackEntry::named_frame(builder.named_frames.intern(name, location)))
-    };
-    Ok(context::parse(text)?.into_iter().fold(StackId::NAMED, push))
+    let mut stack = StackId::NAMED;
+    for (name, location) in context::parse(text)? {
+        let frame = builder.named_frames.intern(name, location);
+        stack = builder.stacks.push(stack, StackEntry::named_frame(frame));
+    }
+    Ok(stack)
 }
