@@ -11,7 +11,10 @@ const MAX_CALLERS: usize = 126;
 
 /// The calls that the copy has made and not returned from.
 #[derive(Default)]
-pub(super) struct OpenCalls(Vec<OpenCall>);
+pub(super) struct OpenCalls {
+    /// Outermost first.
+    calls: Vec<OpenCall>,
+}
 
 struct OpenCall {
     return_address: u64,
@@ -26,16 +29,16 @@ impl OpenCalls {
     pub fn follow(&mut self, branch: Branch, copy: &Lookahead) {
         let top = copy.stack_pointer();
         // Judging by the stack pointer covers `longjmp` and exceptions as well as returns.
-        while self.0.pop_if(|call| call.slot < top).is_some() {}
+        while self.calls.pop_if(|call| call.slot < top).is_some() {}
         if let BranchKind::Call { return_address } = branch.kind {
-            self.0.push(OpenCall { return_address, slot: top, frame: copy.frame_pointer() });
+            self.calls.push(OpenCall { return_address, slot: top, frame: copy.frame_pointer() });
         }
     }
 
     /// The callers at the last branch, after which the frame pointer was `frame`.
     pub fn callers(&self, frame: u64, copy: &mut Lookahead) -> Callers {
-        let Some(outermost) = self.0.first() else { return Callers::Unknown { frame } };
-        let tracked = self.0.iter().rev().map(|call| call.return_address).take(MAX_CALLERS);
+        let Some(outermost) = self.calls.first() else { return Callers::Unknown { frame } };
+        let tracked = self.calls.iter().rev().map(|call| call.return_address).take(MAX_CALLERS);
         Callers::Known(follow_frames(tracked.collect(), outermost.frame, copy))
     }
 }
@@ -77,7 +80,8 @@ impl Callers {
 fn follow_frames(mut callers: Vec<u64>, mut frame: u64, copy: &mut Lookahead) -> Vec<u64> {
     // Where code uses `rbp` for something else, the chain soon leads to what is not code, or not up the stack.
     while callers.len() < MAX_CALLERS
-        && let (Ok(next), Ok(return_address)) = (copy.read_word(frame), copy.read_word(frame.wrapping_add(8)))
+        && let Some(next) = copy.peek_word(frame)
+        && let Some(return_address) = copy.peek_word(frame.wrapping_add(8))
         && copy.is_code(return_address)
     {
         callers.push(return_address);

@@ -1,150 +1,171 @@
 //! `profgen record`: branch samples from an unmodified program, on a machine without branch-record hardware.
 //!
+//! It takes [`Settings`], and gives a perf.data file and the [`Totals`]. Now and then it stops a thread, and runs a
+//! copy of it for a *stretch* of some thousand branches. The samples are chosen from those.
+//!
 //! | Module | Job |
 //! | --- | --- |
+//! | `stand_in`, `subject`, `program` | The recorder's two processes, signals, job control and the exit status |
+//! | `permission`, `sanitizer` | What may be stopped |
 //! | `session` | The event loop |
-//! | `program` | Starts the program, and passes its signals and exit status on |
-//! | `tasks` | Finds its threads, and paces their stops by CPU time |
-//! | `tracer`, `system_call` | Stops a thread and lets it go, unnoticed |
-//! | `lookahead` | Runs a copy of the stopped thread |
-//! | `sampler`, `sample`, `call_stack` | Chooses samples from the copy's branches |
+//! | `tasks`, `task` | Finds the threads |
+//! | `pace`, `ledger`, `scheduler` | Decides when to stop each, and what the stop weighs |
+//! | `tracer`, `system_call`, `remainder` | Stops a thread and lets it go, unnoticed |
+//! | `lookahead`, `maps` | Runs a copy of the stopped thread |
+//! | `sampler`, `stretch`, `call_stack` | Chooses samples from the copy's branches |
 //! | `recording`, `perf_data` | Writes the file |
+//! | `sys` | System calls that need `unsafe` |
 
 mod call_stack;
+mod error;
+mod ledger;
 mod lookahead;
 mod maps;
+mod pace;
 mod perf_data;
+mod permission;
 mod program;
 mod recording;
-mod sample;
+mod remainder;
 mod sampler;
+mod sanitizer;
+mod scheduler;
 mod session;
+mod stand_in;
+mod stretch;
+mod subject;
 mod sys;
 mod system_call;
+mod task;
 mod tasks;
 mod tracer;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::ValueHint;
-use nix::errno::Errno;
+use nix::unistd::{Pid, setpgid};
 
+pub(crate) use self::error::RecordError;
 use self::lookahead::Processor;
+use self::perf_data::Layout;
 use self::program::Program;
 use self::recording::Recording;
-use self::sampler::{Sampler, Totals};
+use self::sampler::Sampler;
+pub(crate) use self::sampler::Totals;
 use self::session::Session;
+use self::stand_in::{Role, StandIn};
+use self::subject::Subject;
+use self::sys::{Ending, InheritedSignals};
 use self::tasks::Tasks;
 
-#[derive(Debug, clap::Args)]
-pub struct RecordOptions {
-    /// The perf.data file to write
-    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
-    output: PathBuf,
-
-    /// Stop each thread this many times per second of its CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=20_000))]
-    frequency: u32,
-
-    /// Stop sampling after this many samples, and let the program finish
-    #[arg(long, value_name = "N")]
-    max_samples: Option<NonZeroU64>,
-
-    /// Leave out the closing summary
-    #[arg(short, long)]
-    quiet: bool,
-
-    /// The program to run, and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
-    #[arg(value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+/// What to record, and how.
+pub(crate) struct Settings {
+    pub target: Target,
+    pub output: PathBuf,
+    /// The mean CPU time between two stops of a thread.
+    pub period: Duration,
+    /// The wall time before sampling begins.
+    pub delay: Duration,
+    /// The wall time for which sampling lasts.
+    pub duration: Option<Duration>,
+    pub max_samples: Option<NonZeroU64>,
+    pub with_stacks: bool,
 }
 
-/// Why there is no recording.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum RecordError {
-    #[error(
-        "this system forbids {call}, which recording needs ({})\n  \
-         fix: in a container, use `docker run --cap-add=SYS_PTRACE` or a seccomp profile that allows {call}\n       \
-         under Yama, run `sysctl kernel.yama.ptrace_scope=1`\n       \
-         under SELinux, run `setsebool deny_ptrace off`\n       \
-         under a debugger or `strace -f`, run profgen without it",
-        errno.desc()
-    )]
-    Forbidden { call: &'static str, errno: Errno },
-
-    #[error("/proc does not show this process, so threads cannot be found\n  fix: mount /proc for this PID namespace")]
-    NoProcFilesystem,
-
-    #[error("cannot prepare to run ahead of the program: {0}\n  fix: use a machine with XSAVE and executable memfds")]
-    Lookahead(io::Error),
-
-    #[error("cannot run {}: {cause}\n  fix: give an executable's path, as in ./app", program.display())]
-    Start { program: PathBuf, cause: io::Error },
-
-    #[error("cannot write {}: {cause}\n  fix: choose another file with --output", path.display())]
-    Output { path: PathBuf, cause: io::Error },
-
-    #[error("cannot supervise the program: {0}")]
-    Supervise(Errno),
+pub(crate) enum Target {
+    /// A program to start.
+    Command { name: OsString, arguments: Vec<OsString> },
+    /// Processes that are running already.
+    Running(Vec<Pid>),
 }
 
-impl From<Errno> for RecordError {
-    fn from(errno: Errno) -> Self {
-        Self::Supervise(errno)
-    }
+/// Is told how the recording goes.
+pub(crate) trait Observer: Send {
+    /// Called many times a second while sampling lasts.
+    fn progress(&mut self, elapsed: Duration, samples: u64);
+
+    /// The file is complete. A started program may still be running.
+    fn finished(&mut self, totals: &Totals);
 }
 
-/// Runs the program to its end, and returns its exit code. If a signal ends the program, it ends this process too.
+/// Records, and returns the exit code of a started program. If a signal ends that, it ends this process too.
 ///
-/// This takes over the signals and the children of the process, which must have no other thread.
-pub(crate) fn record(options: RecordOptions) -> Result<ExitCode, RecordError> {
-    let RecordOptions { output, frequency, max_samples, quiet, command } = options;
-    let period = Duration::from_secs(1) / frequency;
-    let output_error = |cause| RecordError::Output { path: output.clone(), cause };
+/// This takes over the signals and the children of the process, which must have no other thread. It returns in two
+/// processes, and both must exit with the result: the child that does the work, and then this one, with the same code.
+pub(crate) fn record(settings: &Settings, observer: &mut dyn Observer) -> Result<ExitCode, RecordError> {
+    let signals = InheritedSignals::take_over()?;
+    let ending = match stand_in::split()? {
+        Role::StandIn { sampling_process } => stand_in::stand_in_for(sampling_process)?,
+        Role::Sampling(stand_in) => sample(settings, observer, signals, stand_in)?,
+    };
+    Ok(stand_in::imitate(ending))
+}
 
-    if output.canonicalize().is_ok_and(|output| program::files_of(&command).any(|file| file == output)) {
+fn sample(
+    settings: &Settings,
+    observer: &mut dyn Observer,
+    signals: InheritedSignals,
+    stand_in: StandIn,
+) -> Result<Ending, RecordError> {
+    let output_error = |cause| RecordError::Output { path: settings.output.clone(), cause };
+    permission::check_proc_filesystem()?;
+    let running = check_target(&settings.target)?;
+    if overwrites_target(settings) {
         return Err(output_error(io::Error::other("the command uses that file")));
     }
-    program::check_permission()?;
-    let tasks = Tasks::new(frequency).ok_or(RecordError::NoProcFilesystem)?;
     let processor = Processor::new().map_err(RecordError::Lookahead)?;
-    let recording = Recording::create(&output, period).map_err(output_error)?;
+    let layout = Layout { period: settings.period, has_stacks: settings.with_stacks };
+    let recording = Recording::create(&settings.output, layout).map_err(output_error)?;
 
-    let program = Program::start(&command[0], &command[1..])?;
+    let tasks = Tasks::new(&running, settings.period);
+    let mut subject = match &settings.target {
+        Target::Command { name, arguments } => {
+            Subject::started(Program::start(name, arguments, signals, stand_in)?, stand_in)
+        }
+        Target::Running(_) => {
+            // In a group of its own, this process outlives even a `SIGKILL` for the whole job.
+            setpgid(Pid::this(), Pid::this())?;
+            Subject::running(running, stand_in)
+        }
+    };
     processor.catch_faults().map_err(RecordError::Lookahead)?;
-    let sampler = Sampler::new(processor, recording, max_samples.map_or(u64::MAX, NonZeroU64::get));
-    let (ending, totals) = Session::new(program, tasks, sampler).run(period)?;
+    let mut sampler = Sampler::new(processor, recording, settings.max_samples.map_or(u64::MAX, NonZeroU64::get));
+    Session::new(settings, tasks, &mut subject, &mut sampler, observer).run()?;
 
-    // A closed standard error must not change the exit status.
-    let _ = report(&totals.map_err(output_error)?, &output, quiet);
-    Ok(program::imitate(ending))
+    // A recorder that was killed writes nothing.
+    if stand_in.is_gone() {
+        return Ok(Ending::Exited(1));
+    }
+    let totals = sampler.finish();
+    if let Ok(totals) = &totals {
+        observer.finished(totals);
+    }
+    let ending = subject.wait_for_end()?;
+    totals.map_err(output_error)?;
+    Ok(ending)
 }
 
-fn report(totals: &Totals, output: &Path, quiet: bool) -> io::Result<()> {
-    let &Totals { samples, stops, stops_in_32_bit_code, refusals } = totals;
-    let warn = |problem: &str, fix: &str| writeln!(io::stderr(), "profgen: warning: {problem}\n  fix: {fix}");
-    // A few refusals are normal: a leader refuses while another thread's `exec` replaces it.
-    if refusals > stops / 20 {
-        warn(
-            &format!("{refusals} stops were refused"),
-            "record a program that is dumpable, not setuid and not traced",
-        )?;
+/// Fails if the target may not be traced. Returns its processes that are running already.
+fn check_target(target: &Target) -> Result<Vec<Pid>, RecordError> {
+    match target {
+        Target::Command { .. } => {
+            permission::check_children()?;
+            Ok(Vec::new())
+        }
+        Target::Running(ids) => ids.iter().map(|&id| permission::check_running(id)).collect(),
     }
-    if stops_in_32_bit_code > 0 {
-        warn(&format!("{stops_in_32_bit_code} stops were in 32-bit code"), "build the program for x86-64")?;
+}
+
+fn overwrites_target(settings: &Settings) -> bool {
+    let Ok(output) = settings.output.canonicalize() else { return false };
+    match &settings.target {
+        Target::Command { name, arguments } => program::files_of(name, arguments).contains(&output),
+        Target::Running(ids) => {
+            ids.iter().any(|id| std::fs::read_link(format!("/proc/{id}/exe")).is_ok_and(|program| program == output))
+        }
     }
-    if samples == 0 {
-        warn("the recording has no samples", "give the program more work, or raise --frequency")?;
-    }
-    if !quiet {
-        writeln!(io::stderr(), "wrote {samples} samples from {stops} stops to {}", output.display())?;
-    }
-    Ok(())
 }

@@ -15,8 +15,8 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use super::maps::Mapping;
-use super::sample::Sample;
-use super::tasks::TaskId;
+use super::stretch::Sample;
+use super::task::TaskId;
 
 const HEADER_BYTES: u64 = 104;
 /// `PERF_ATTR_SIZE_VER5`, which every perf since Linux 4.1 reads.
@@ -41,22 +41,29 @@ const PERF_CONTEXT_USER: u64 = -512_i64 as u64;
 /// Readers hold about two rounds in memory while they sort by time.
 const RECORDS_PER_ROUND: u64 = 1000;
 
+/// What all samples of a file have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    /// The mean CPU time between two stops.
+    pub period: Duration,
+    pub has_stacks: bool,
+}
+
 pub(super) struct PerfDataWriter<W: Write> {
     out: BufWriter<W>,
-    /// The mean CPU time between two stops, in nanoseconds.
-    period: u64,
+    layout: Layout,
     records: u64,
     build_ids: BTreeSet<(PathBuf, Vec<u8>)>,
 }
 
 impl<W: Write + Seek> PerfDataWriter<W> {
-    pub fn new(out: W, period: Duration) -> io::Result<Self> {
-        let (mut out, period) = (BufWriter::new(out), period.as_nanos() as u64);
+    pub fn new(out: W, layout: Layout) -> io::Result<Self> {
+        let mut out = BufWriter::new(out);
         out.write_all(&[0; HEADER_BYTES as usize])?;
-        out.write_all(&attribute(period).0)?;
+        out.write_all(&attribute(layout).0)?;
         // The section of event IDs is empty: a single event needs none.
         out.write_all(&[0; SECTION_BYTES as usize])?;
-        Ok(Self { out, period, records: 0, build_ids: BTreeSet::new() })
+        Ok(Self { out, layout, records: 0, build_ids: BTreeSet::new() })
     }
 
     pub fn task_started(&mut self, task: TaskId, parent: Pid) -> io::Result<()> {
@@ -96,14 +103,17 @@ impl<W: Write + Seek> PerfDataWriter<W> {
     pub fn sample(&mut self, task: TaskId, sample: &Sample) -> io::Result<()> {
         // Neither "predicted" nor "mispredicted": that is not known.
         let branch_flags = 0;
-        let fields = Fields::default()
-            .u64s([sample.ip])
-            .task(task)
-            .u64s([now()?, self.period])
-            .u64s([sample.callers.len() as u64 + 2, PERF_CONTEXT_USER, sample.ip])
-            .u64s(sample.callers.iter().copied())
-            .u64s([sample.branches.len() as u64])
-            .u64s(sample.branches.iter().rev().flat_map(|branch| [branch.from, branch.to, branch_flags]));
+        let period = self.layout.period.as_nanos() as u64;
+        let mut fields = Fields::default().u64s([sample.ip]).task(task).u64s([now()?, period]);
+        if self.layout.has_stacks {
+            let innermost = [PERF_CONTEXT_USER, sample.ip];
+            let length = innermost.len() + sample.callers.len();
+            fields = fields.u64s([length as u64]).u64s(innermost).u64s(sample.callers.iter().copied());
+        }
+        fields = fields.u64s([sample.branches.len() as u64]);
+        for branch in sample.branches.iter().rev() {
+            fields = fields.u64s([branch.from, branch.to, branch_flags]);
+        }
         self.record(PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER, fields)
     }
 
@@ -155,20 +165,21 @@ impl<W: Write + Seek> PerfDataWriter<W> {
     }
 }
 
-/// The `perf_event_attr` of a task clock with user-mode call chains and branch stacks.
-fn attribute(period: u64) -> Fields {
+/// The `perf_event_attr` of a task clock with user-mode branch stacks.
+fn attribute(layout: Layout) -> Fields {
     const PERF_TYPE_SOFTWARE: u32 = 1;
     const PERF_COUNT_SW_TASK_CLOCK: u64 = 1;
     let [ip, tid, time, callchain, sample_period, branch_stack] = [0, 1, 2, 5, 8, 11].map(|bit| 1 << bit);
     let [inherit, exclude_kernel, exclude_hv, mmap, comm, task, sample_id_all, mmap2, comm_exec] =
         [1, 5, 6, 8, 9, 13, 18, 23, 24].map(|bit| 1 << bit);
     let [branch_user, branch_any] = [0, 3].map(|bit| 1 << bit);
+    let callchain = if layout.has_stacks { callchain } else { 0 };
     let read_format = 0;
     Fields::default()
         .u32s([PERF_TYPE_SOFTWARE, ATTRIBUTE_BYTES as u32])
         .u64s([
             PERF_COUNT_SW_TASK_CLOCK,
-            period,
+            layout.period.as_nanos() as u64,
             ip | tid | time | callchain | sample_period | branch_stack,
             read_format,
         ])

@@ -2,8 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 use foldhash::HashMap;
@@ -12,25 +11,47 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ReadCache};
 
 use super::maps::{Mapping, Maps};
-use super::perf_data::PerfDataWriter;
-use super::sample::Sample;
-use super::tasks::{TaskEvent, TaskId};
+use super::perf_data::{Layout, PerfDataWriter};
+use super::stretch::Sample;
+use super::task::TaskId;
+use super::tasks::TaskEvent;
 
 /// Replaces an earlier file at its path only when it is finished.
 pub(super) struct Recording {
     writer: PerfDataWriter<AtomicWriteFile>,
-    /// The code that a reader of the file takes each process to have mapped.
-    reported: HashMap<Pid, Vec<Mapping>>,
+    reported: HashMap<Pid, ReportedCode>,
+}
+
+/// The code that a reader of the file takes a process to have mapped.
+#[derive(Default)]
+struct ReportedCode {
+    /// By address.
+    mappings: Vec<Mapping>,
+    /// The version of the process's [`Maps`] that these came from. A new process has those of its parent, and none.
+    version: Option<u64>,
+}
+
+impl ReportedCode {
+    /// The mapping that has the same file at the same start.
+    fn counterpart(&self, new: &Mapping) -> Option<&Mapping> {
+        let index = self.mappings.binary_search_by_key(&new.start, |old| old.start).ok()?;
+        Some(&self.mappings[index]).filter(|old| old.inode == new.inode)
+    }
+
+    /// Paths do not count, since the kernel adds " (deleted)" to one without any change to the mapping.
+    fn contains(&self, new: &Mapping) -> bool {
+        self.counterpart(new).is_some_and(|old| old.end == new.end && old.file_offset == new.file_offset)
+    }
 }
 
 impl Recording {
-    pub fn create(path: &Path, period: Duration) -> io::Result<Self> {
+    pub fn create(path: &Path, layout: Layout) -> io::Result<Self> {
         // Renaming the new file into place would destroy a device or a pipe.
         if path == "-" || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
             return Err(io::Error::other("it is not a regular file"));
         }
         let file = AtomicWriteFile::open(fs::canonicalize(path).as_deref().unwrap_or(path))?;
-        Ok(Self { writer: PerfDataWriter::new(file, period)?, reported: HashMap::default() })
+        Ok(Self { writer: PerfDataWriter::new(file, layout)?, reported: HashMap::default() })
     }
 
     pub fn add_task_event(&mut self, event: TaskEvent) -> io::Result<()> {
@@ -38,7 +59,8 @@ impl Recording {
             TaskEvent::Started { task, parent, name } => {
                 if task.is_leader() {
                     // Readers give a new process the mappings of its parent.
-                    self.reported.insert(task.process, self.reported.get(&parent).cloned().unwrap_or_default());
+                    let mappings = self.reported.get(&parent).map(|code| code.mappings.clone()).unwrap_or_default();
+                    self.reported.insert(task.process, ReportedCode { mappings, version: None });
                 }
                 self.writer.task_started(task, parent)?;
                 self.writer.task_named(task, &name)
@@ -54,39 +76,52 @@ impl Recording {
 
     /// Adds a sample, after whatever code in `maps` is new.
     pub fn add_sample(&mut self, task: TaskId, maps: &Maps, sample: &Sample) -> io::Result<()> {
-        let reported = self.reported.entry(task.process).or_default();
-        if !maps.executable().eq(reported.iter()) {
-            let program = fs::read_link(format!("/proc/{}/exe", task.thread)).unwrap_or_default();
-            let mut code: Vec<_> = maps.executable().collect();
-            // Readers take the first mapping after an exec for the program, as the kernel reports it first.
-            code.sort_by_key(|mapping| mapping.path != program);
-            let same_place = |a: &Mapping, b: &Mapping| (a.start, a.inode) == (b.start, b.inode);
-            if code.first().is_some_and(|program| !reported.iter().any(|old| same_place(old, program))) {
-                self.writer.exec(task.process, &task.stat().map(|stat| stat.comm).unwrap_or_default())?;
-                reported.clear();
-            }
-            // The kernel adds " (deleted)" to a path without any change to the mapping.
-            let is_reported = |new: &Mapping| {
-                reported
-                    .iter()
-                    .any(|old| same_place(old, new) && (old.end, old.file_offset) == (new.end, new.file_offset))
-            };
-            for mapping in code.into_iter().filter(|mapping| !is_reported(mapping)) {
-                self.writer.mapping(task, mapping, build_id(task.thread, mapping))?;
-            }
-            *reported = maps.executable().cloned().collect();
-        }
+        self.report_new_code(task, maps)?;
         self.writer.sample(task, sample)
     }
 
     pub fn finish(self) -> io::Result<()> {
         self.writer.finish()?.commit()
     }
+
+    fn report_new_code(&mut self, task: TaskId, maps: &Maps) -> io::Result<()> {
+        let reported = self.reported.entry(task.process).or_default();
+        if reported.version == Some(maps.version()) {
+            return Ok(());
+        }
+        let program_link = PathBuf::from(format!("/proc/{}/exe", task.thread));
+        let program = fs::read_link(&program_link).unwrap_or_default();
+        let mut code: Vec<_> = maps.executable().iter().collect();
+        // Readers take the first mapping after an exec for the program, as the kernel reports it first.
+        code.sort_by_key(|mapping| mapping.path != program);
+        if let Some(first) = code.first()
+            && reported.counterpart(first).is_none()
+        {
+            let name = task.stat().map(|stat| stat.comm).unwrap_or_default();
+            self.writer.exec(task.process, &name)?;
+            reported.mappings.clear();
+        }
+        for mapping in code {
+            if reported.contains(mapping) {
+                continue;
+            }
+            // The link still leads to a program that has been replaced on disk since it started.
+            let file = if mapping.path == program { Some(program_link.clone()) } else { file_of(task, mapping) };
+            self.writer.mapping(task, mapping, file.as_deref().and_then(build_id))?;
+        }
+        *reported = ReportedCode { mappings: maps.executable().to_vec(), version: Some(maps.version()) };
+        Ok(())
+    }
 }
 
-fn build_id(thread: Pid, mapping: &Mapping) -> Option<Vec<u8>> {
-    // The thread may see another root directory than the recorder.
-    let path = Path::new(&format!("/proc/{thread}/root")).join(mapping.path.strip_prefix("/").ok()?);
-    let file = ReadCache::new(File::open(path).ok()?);
-    Some(ElfFile64::<LittleEndian, _>::parse(&file).ok()?.build_id().ok()??.to_vec())
+/// The thread may see another root directory than the recorder.
+fn file_of(task: TaskId, mapping: &Mapping) -> Option<PathBuf> {
+    let root = PathBuf::from(format!("/proc/{}/root", task.thread));
+    Some(root.join(mapping.path.strip_prefix("/").ok()?))
+}
+
+fn build_id(path: &Path) -> Option<Vec<u8>> {
+    let contents = ReadCache::new(File::open(path).ok()?);
+    let elf = ElfFile64::<LittleEndian, _>::parse(&contents).ok()?;
+    Some(elf.build_id().ok()??.to_vec())
 }

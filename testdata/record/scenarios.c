@@ -21,6 +21,7 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/random.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -38,7 +39,7 @@ static long cpu_milliseconds(void) {
 
 #define FOR_CPU_MILLISECONDS(count) for (long end = cpu_milliseconds() + (count); cpu_milliseconds() < end;)
 
-// Reading the clock lets the scheduler preempt a thread inside a system call, where it gives no sample.
+// Enough work that reading the clock is a small part of it.
 enum { STEPS = 10000000 };
 
 // The tests tell these apart by address.
@@ -229,6 +230,25 @@ static void count_interrupts(void) {
     exit(received);
 }
 
+// Answers each line of its input. With an argument, it first makes a process group of its own, as `timeout` does.
+static void answer(void) {
+    if (arguments[0]) setpgid(0, 0);
+    for (char line[256]; fgets(line, sizeof line, stdin); fflush(stdout)) printf("got %s", line);
+}
+
+// Exits with the number of real-time signals that it got, which the kernel never merges, before SIGRTMIN + 2.
+static void count_real_time_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGRTMIN + 1);
+    sigaddset(&signals, SIGRTMIN + 2);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    say("ready");
+    int count = 0;
+    while (sigwaitinfo(&signals, NULL) == SIGRTMIN + 1) count++;
+    exit(count);
+}
+
 // System calls
 
 static void blocking_calls(void) {
@@ -277,6 +297,69 @@ static void transfers(void) {
     close(pipe_ends[1]);
     int status;
     assert(wait(&status) > 0 && status == 0);
+}
+
+// As `transfers`, for the calls that take their data from a file or put it in several places.
+static void other_transfers(void) {
+    int sockets[2], file = memfd_create("pattern", 0), zero = open("/dev/zero", O_RDONLY);
+    assert(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) == 0);
+    for (int i = 0; i < BLOCK; i++) pattern[i] = rand();
+    assert(write(file, pattern, BLOCK) == BLOCK);
+    struct iovec parts[] = {{block, PART}, {block + PART, BLOCK - PART}};
+    if (fork() == 0) {
+        close(sockets[1]);
+        struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+        for (long count; (count = recvmsg(sockets[0], &message, MSG_WAITALL)) != 0;)
+            assert(count == BLOCK && memcmp(block, pattern, BLOCK) == 0);
+        exit(0);
+    }
+    close(sockets[0]);
+    FOR_CPU_MILLISECONDS(400) {
+        off_t offset = 0;
+        assert(sendfile(sockets[1], file, &offset, BLOCK) == BLOCK && offset == BLOCK);
+        assert(readv(zero, parts, 2) == BLOCK);
+    }
+    close(sockets[1]);
+    int status;
+    assert(wait(&status) > 0 && status == 0);
+}
+
+// Each call must move its whole batch of datagrams.
+static void batches(void) {
+    enum { BATCH = 600 };
+    static struct mmsghdr messages[BATCH];
+    static struct iovec parts[BATCH];
+    static int numbers[BATCH];
+    int sockets[2];
+    assert(socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets) == 0);
+    for (int i = 0; i < BATCH; i++) {
+        numbers[i] = i;
+        parts[i] = (struct iovec){&numbers[i], sizeof *numbers};
+        messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1};
+    }
+    int is_receiver = fork() == 0;
+    if (is_receiver) prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (int round = 0; round < 500; round++) {
+        if (is_receiver) assert(recvmmsg(sockets[0], messages, BATCH, 0, NULL) == BATCH);
+        else assert(sendmmsg(sockets[1], messages, BATCH, 0) == BATCH);
+        for (int i = 0; i < BATCH; i++) assert(numbers[i] == i);
+    }
+    int status;
+    if (!is_receiver) assert(wait(&status) > 0 && status == 0);
+}
+
+// A signal that is ignored wakes a thread only if that is traced.
+static void ignored_signals(void) {
+    int poller = epoll_create1(0);
+    struct epoll_event event;
+    if (fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        for (;; usleep(300)) kill(getppid(), SIGWINCH);
+    }
+    for (int round = 0; round < 400; round++) {
+        for (volatile int i = 0; i < 2000; i++) {}
+        assert(epoll_wait(poller, &event, 1, 1) == 0);
+    }
 }
 
 // Instructions
@@ -348,6 +431,54 @@ static void with_ctrl_c(void) {
     WIFEXITED(status) ? printf("exit %d\n", WEXITSTATUS(status)) : printf("signal %d\n", WTERMSIG(status));
 }
 
+// Runs the command as a shell runs a job, and prints what the shell sees. Once the command has written a line, this
+// types Ctrl-Z, continues the job, types a line, and after the answer types Ctrl-C.
+static void as_job(void) {
+    int terminal, status, out = dup(STDOUT_FILENO), stopped[2];
+    assert(pipe(stopped) == 0);
+    if (forkpty(&terminal, NULL, NULL, NULL) == 0) {
+        signal(SIGTTOU, SIG_IGN);
+        pid_t job = fork();
+        if (job == 0) {
+            setpgid(0, 0);
+            tcsetpgrp(STDIN_FILENO, getpid());
+            int reset[] = {SIGINT, SIGTSTP, SIGTTIN, SIGTTOU};
+            for (int i = 0; i < 4; i++) signal(reset[i], SIG_DFL);
+            execvp(arguments[0], arguments);
+            abort();
+        }
+        assert(waitpid(job, &status, WUNTRACED) == job && WIFSTOPPED(status));
+        dprintf(out, "stopped\n");
+        tcsetpgrp(STDIN_FILENO, job);
+        kill(-job, SIGCONT);
+        assert(write(stopped[1], "", 1) == 1);
+        assert(waitpid(job, &status, 0) == job && WIFSIGNALED(status));
+        dprintf(out, "signal %d\n", WTERMSIG(status));
+        _exit(0);
+    }
+    alarm(60);
+    FILE *screen = fdopen(terminal, "r");
+    char line[256];
+    assert(write(terminal, "first\n", 6) == 6);
+    while (!strstr(fgets(line, sizeof line, screen), "got first")) {}
+    assert(write(terminal, "\32", 1) == 1 && read(stopped[0], line, 1) == 1 && write(terminal, "second\n", 7) == 7);
+    while (!strstr(fgets(line, sizeof line, screen), "got second")) {}
+    assert(write(terminal, "\3", 1) == 1);
+    assert(wait(&status) > 0 && status == 0);
+}
+
+// Runs the command on a terminal, and copies what it shows.
+static void on_terminal(void) {
+    int terminal;
+    char text[256];
+    if (forkpty(&terminal, NULL, NULL, &(struct winsize){24, 80}) == 0) {
+        setenv("TERM", "xterm", 1);
+        execvp(arguments[0], arguments);
+        abort();
+    }
+    for (long count; (count = read(terminal, text, sizeof text)) > 0;) fwrite(text, 1, count, stdout);
+}
+
 int main(int argc, char **argv) {
 #define SCENARIO(name) {#name, name}
     static const struct {
@@ -368,6 +499,13 @@ int main(int argc, char **argv) {
         SCENARIO(count_interrupts),
         SCENARIO(blocking_calls),
         SCENARIO(transfers),
+        SCENARIO(other_transfers),
+        SCENARIO(batches),
+        SCENARIO(ignored_signals),
+        SCENARIO(answer),
+        SCENARIO(count_real_time_signals),
+        SCENARIO(as_job),
+        SCENARIO(on_terminal),
         SCENARIO(long_rep_loops),
         SCENARIO(unequal_loops),
         SCENARIO(without_ptrace),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::sandbox::{Sandbox, succeed, text};
+use crate::sandbox::{PROFGEN, Sandbox, succeed, text, wait_until};
 
 /// The taken branches of `known_flow.s` by label, each with the return addresses on the stack after it.
 #[derive(Default)]
@@ -83,8 +83,10 @@ fn branches_are_real_and_consecutive_and_stacks_exact() {
     let (flow, exit) = (address("round")..address("end_of_flow"), address("finished")..address("recursion"));
     let mut checked = 0;
     for sample in &trace.samples {
+        // A sample at either end of a stretch is shorter, and does not tell one state from another.
+        let is_full = sample.branches.len() == 32;
         // The model leaves out the way into the loop and out of it.
-        if sample.branches.iter().all(|(from, _)| flow.contains(from) && !exit.contains(from)) {
+        if is_full && sample.branches.iter().all(|(from, _)| flow.contains(from) && !exit.contains(from)) {
             let stack = stack_after.get(&sample.branches).unwrap_or_else(|| panic!("not real: {:x?}", sample.branches));
             let in_program = sample.callers.iter().take_while(|&&caller| caller < flow.end);
             assert_eq!(*stack, in_program.copied().collect::<Vec<_>>());
@@ -120,6 +122,37 @@ fn sampling_ends_at_the_limit_and_the_program_finishes() {
     assert_eq!(text(&output.stdout), "done\n");
     assert!(text(&output.stderr).starts_with("wrote 10 samples"));
     assert_eq!(sandbox.trace().samples.len(), 10);
+}
+
+#[test]
+fn samples_without_stacks_give_a_flat_profile_and_lose_no_prologue() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("known_counts.c", "known_counts", &["-g", "-no-pie", "-pthread"]);
+    let trace = sandbox.record("--no-stacks ./known_counts after nothing");
+    assert!(trace.samples.iter().all(|sample| sample.callers.is_empty()));
+
+    let words = [PROFGEN, "--binary", "known_counts", "--perf", "perf.data", "--format", "text", "-o", "profile"];
+    let output = succeed(&mut sandbox.command(&words));
+    let summary = text(&output.stderr);
+    assert!(summary.contains("flat") && !summary.contains("prologue"), "{summary}");
+    assert!(std::fs::read_to_string(sandbox.path("profile")).unwrap().contains("step_7:"));
+}
+
+#[test]
+fn delay_and_duration_choose_a_part_of_the_run() {
+    let sandbox = Sandbox::new();
+    let symbols = sandbox.symbols("scenarios");
+    let trace = sandbox.record("--delay 3600 ./scenarios work 1");
+    assert!(trace.samples.is_empty());
+    std::fs::remove_file(sandbox.path("perf.data")).unwrap();
+
+    // The file is complete while the program still runs.
+    let (mut recorder, output) = sandbox.serve("--quiet --delay 0.01 --duration 1");
+    wait_until(|| sandbox.path("perf.data").exists());
+    assert!(!sandbox.trace().samples_in(&symbols["work_a"]).is_empty());
+    assert!(recorder.try_wait().unwrap().is_none());
+    assert!(recorder.wait().unwrap().success());
+    assert_eq!(std::io::read_to_string(output).unwrap(), "done\n");
 }
 
 #[test]

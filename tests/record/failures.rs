@@ -1,7 +1,7 @@
 //! What the user is told when there is no recording.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::sandbox::{PROFGEN, Sandbox, succeed, text};
 
@@ -24,6 +24,16 @@ fn forbidden_ptrace_is_explained_before_the_program_runs() {
 }
 
 #[test]
+fn forbidden_attaching_is_explained() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.command(&["./scenarios", "answer"]).stdin(Stdio::piped()).spawn().unwrap();
+    let process = server.id().to_string();
+    let mut command = sandbox.command(&["./scenarios", "without_ptrace", PROFGEN, "record", "--pid", &process]);
+    assert_fails(&sandbox, &mut command, &["cannot attach to process", "SYS_PTRACE", "ptrace_scope=0"]);
+    assert!(server.wait().unwrap().success());
+}
+
+#[test]
 fn bad_arguments_are_refused_before_the_program_runs() {
     let sandbox = Sandbox::new();
     succeed(&mut sandbox.command(&["mkfifo", "pipe"]));
@@ -35,6 +45,11 @@ fn bad_arguments_are_refused_before_the_program_runs() {
         ("-o scenarios ./scenarios work 1", "the command uses that file"),
         ("--frequency 0 echo ran", "--frequency"),
         ("--max-samples 0 echo ran", "--max-samples"),
+        ("--duration 0 echo ran", "more than 0 seconds"),
+        ("--delay soon echo ran", "a number of seconds"),
+        ("--delay 1e30 echo ran", "a number of seconds"),
+        ("--pid 2000000000", "no process 2000000000"),
+        ("--pid 2000000000 echo ran", "cannot be used with"),
         ("--quiet", "<COMMAND>"),
     ] {
         assert_eq!(assert_fails(&sandbox, &mut sandbox.recorder(arguments), &[phrase]), "");

@@ -2,7 +2,9 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod attach;
 mod branches;
+mod counts;
 mod failures;
 mod perf_data;
 mod sandbox;

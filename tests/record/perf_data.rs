@@ -40,6 +40,9 @@ impl Trace {
         let (data, mut trace, mut last_time) = (section(40), Self::default(), 0);
         let mut mappings: HashMap<u32, Vec<(Range<u64>, PathBuf)>> = HashMap::new();
 
+        let sample_type = Fields(&file[section(24)]).skip(24).u64();
+        let has_stacks = sample_type & 1 << 5 != 0;
+
         for (kind, misc, mut fields) in records(&file[data.clone()]) {
             if kind == 68 {
                 trace.rounds += 1;
@@ -61,14 +64,19 @@ impl Trace {
                 }
                 9 => {
                     let (ip, process, thread) = (fields.u64(), fields.u32(), fields.u32());
-                    let chain: Vec<_> = (0..fields.skip(16).u64()).map(|_| fields.u64()).collect();
-                    assert_eq!(chain[..2], [-512_i64 as u64, ip]);
+                    fields.skip(16);
+                    let mut callers = Vec::new();
+                    if has_stacks {
+                        let chain: Vec<_> = (0..fields.u64()).map(|_| fields.u64()).collect();
+                        assert_eq!(chain[..2], [-512_i64 as u64, ip]);
+                        callers = chain[2..].to_vec();
+                    }
                     let entries = (0..fields.u64()).map(|_| ((fields.u64(), fields.u64()), fields.u64()).0);
                     let mut branches: Vec<_> = entries.collect();
                     branches.reverse();
                     assert!(fields.0.is_empty());
                     let (_, file) = mappings[&process].iter().rfind(|(range, _)| range.contains(&ip)).unwrap().clone();
-                    trace.samples.push(Sample { process, thread, ip, file, callers: chain[2..].to_vec(), branches });
+                    trace.samples.push(Sample { process, thread, ip, file, callers, branches });
                 }
                 10 => {
                     let (process, start, size) = (fields.u32(), fields.skip(4).u64(), fields.u64());
@@ -82,6 +90,12 @@ impl Trace {
             trace.build_ids.insert(fields.skip(28).string().into(), id.to_vec());
         }
         trace
+    }
+
+    /// How many of the sampled branches start in `code`.
+    pub fn branches_from(&self, code: &Range<u64>) -> usize {
+        let branches = self.samples.iter().flat_map(|sample| &sample.branches);
+        branches.filter(|(from, _)| code.contains(from)).count()
     }
 
     pub fn samples_in(&self, code: &Range<u64>) -> Vec<&Sample> {

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use object::{Object, ObjectSymbol};
 use tempfile::TempDir;
@@ -80,6 +81,15 @@ pub fn succeed(command: &mut Command) -> Output {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}\n{}", output.status, text(&output.stderr));
     output
+}
+
+/// Panics only after a time that no load explains.
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "the condition never came true");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 pub fn text(bytes: &[u8]) -> &str {

@@ -1,8 +1,9 @@
 //! The program behaves as it does without the recorder. Most scenarios check that themselves.
 
 use std::fs::{self, File};
-use std::io::read_to_string;
-use std::os::unix::process::ExitStatusExt;
+use std::io::{Read, Write, read_to_string};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -72,6 +73,67 @@ fn blocking_calls_do_not_fail() {
 #[test]
 fn transfers_are_not_cut_short() {
     Sandbox::new().record("--frequency 10000 ./scenarios transfers");
+}
+
+#[test]
+fn transfers_from_files_and_into_several_buffers_are_not_cut_short() {
+    Sandbox::new().record("--frequency 10000 ./scenarios other_transfers");
+}
+
+#[test]
+fn batches_of_messages_are_not_cut_short() {
+    Sandbox::new().record("--frequency 10000 ./scenarios batches");
+}
+
+#[test]
+fn ignored_signals_interrupt_nothing() {
+    Sandbox::new().record("--frequency 20000 ./scenarios ignored_signals");
+}
+
+#[test]
+fn io_uring_waits_for_its_completions() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("io_uring.c", "io_uring", &[]);
+    let alone = succeed(&mut sandbox.command(&["./io_uring", "1"]));
+    if !alone.stdout.is_empty() {
+        // Unlike `eprintln!`, this is shown for a test that passes.
+        std::io::stderr().write_all(b"not tested: this system forbids io_uring\n").unwrap();
+    }
+    sandbox.record("--frequency 10000 ./io_uring 3000");
+}
+
+#[test]
+fn a_program_with_leak_sanitizer_is_left_unsampled_with_a_warning() {
+    let sandbox = Sandbox::new();
+    // The sanitizer's runtime is not part of every C compiler. The recorder goes by this symbol of it.
+    sandbox.compile("scenarios.c", "sanitized", &["-pthread", "-ldl", "-lutil", "-Wl,--defsym=__lsan_init=main"]);
+    let output = succeed(sandbox.recorder("sh -c").arg("./sanitized work 1; ./scenarios work 1"));
+    assert!(text(&output.stderr).contains("sanitized was not sampled, because LeakSanitizer"));
+    let files: Vec<_> = sandbox.trace().samples.into_iter().map(|sample| sample.file).collect();
+    assert!(files.contains(&sandbox.path("scenarios")) && !files.contains(&sandbox.path("sanitized")));
+}
+
+#[test]
+fn a_signal_arrives_once_whether_it_is_sent_to_the_recorder_or_to_its_group() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.recorder("--quiet ./scenarios count_real_time_signals");
+    let mut recorder = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    recorder.stdout.take().unwrap().read_exact(&mut [0; "ready\n".len()]).unwrap();
+    let (counted, last, id) = (libc::SIGRTMIN() + 1, libc::SIGRTMIN() + 2, recorder.id());
+    let script = format!("kill -{counted} -{id}; kill -{counted} {id}; kill -{counted} -{id}; kill -{last} {id}");
+    succeed(&mut sandbox.command(&["sh", "-c", &script]));
+    assert_eq!(recorder.wait().unwrap().code(), Some(3));
+}
+
+#[test]
+fn a_job_reads_its_terminal_stops_and_continues_even_in_a_group_of_its_own() {
+    let sandbox = Sandbox::new();
+    for program in [&["./scenarios", "answer"][..], &["./scenarios", "answer", "in_own_group"]] {
+        for recorder in [&[][..], &[PROFGEN, "record"]] {
+            let output = succeed(sandbox.command(&["./scenarios", "as_job"]).args(recorder).args(program));
+            assert_eq!(text(&output.stdout), "stopped\nsignal 2\n");
+        }
+    }
 }
 
 #[test]

@@ -18,8 +18,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 use super::registers::{Registers, STATUS_FLAGS};
-use super::relocate::{Bindings, MAX_OPERAND_BYTES, MemoryAccess, relocate};
-use super::{CodeWindow, Halt};
+use super::relocate::{Bindings, MAX_OPERAND_BYTES, MemoryAccess, VectorUse, relocate};
+use super::vectors::VectorState;
+use super::{Encoding, Halt};
 
 /// Room for one instruction and a `ret`.
 const ROUTINE_BYTES: usize = 16;
@@ -28,44 +29,15 @@ const RET: u8 = 0xc3;
 /// The XSAVE components of x87, SSE, AVX and AVX-512.
 const VECTOR_COMPONENTS: u32 = 0b1110_0111;
 
-/// The x87, vector and mask registers, in the standard format of `xsave`.
-#[derive(Clone)]
-#[repr(C, align(64))]
-pub(in crate::record) struct VectorState([u8; 4096]);
-
-impl VectorState {
-    /// Every register zero and every exception masked, as Rust code expects to find them.
-    const INITIAL: Self = {
-        const MXCSR_OFFSET: usize = 24;
-        let mut bytes = [0; 4096];
-        [bytes[MXCSR_OFFSET], bytes[MXCSR_OFFSET + 1]] = 0x1f80_u16.to_le_bytes();
-        Self(bytes)
-    };
-
-    /// The state that `fill` writes.
-    ///
-    /// # Safety
-    ///
-    /// If `fill` succeeds, it must leave an image that `xrstor` accepts on this processor.
-    pub unsafe fn from_xsave<E>(fill: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<Self, E> {
-        let mut state = Self::INITIAL;
-        fill(&mut state.0).map(|()| state)
-    }
-}
-
-impl Default for VectorState {
-    fn default() -> Self {
-        Self::INITIAL
-    }
-}
-
 /// A copy of an instruction's memory operand, aligned for any instruction.
 #[repr(C, align(64))]
-pub(super) struct Operand(pub [u8; MAX_OPERAND_BYTES]);
+pub(super) struct OperandBuffer {
+    pub bytes: [u8; MAX_OPERAND_BYTES],
+}
 
-impl Default for Operand {
+impl Default for OperandBuffer {
     fn default() -> Self {
-        Self([0; MAX_OPERAND_BYTES])
+        Self { bytes: [0; MAX_OPERAND_BYTES] }
     }
 }
 
@@ -88,7 +60,20 @@ pub(in crate::record) struct Processor {
     file: File,
     code: Mmap,
     /// By the instruction's bytes, so code that is replaced or moved needs no care.
-    routines: HashMap<u128, Option<Routine>>,
+    routines: HashMap<Encoding, Option<Routine>>,
+}
+
+impl VectorState {
+    /// The state that `fill` writes.
+    ///
+    /// # Safety
+    ///
+    /// If `fill` succeeds, it must leave an image that `xrstor` accepts on this processor.
+    pub unsafe fn from_xsave<E>(fill: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<Self, E> {
+        let mut state = Self::INITIAL;
+        fill(&mut state.image)?;
+        Ok(state)
+    }
 }
 
 impl Processor {
@@ -115,23 +100,28 @@ impl Processor {
         Ok(())
     }
 
-    /// The routine for a valid instruction, which was decoded from `code`.
-    pub(super) fn routine(&mut self, instruction: &Instruction, code: CodeWindow) -> Result<Routine, Halt> {
-        let key = u128::from_le_bytes(code) & !(u128::MAX << (8 * instruction.len()));
-        if let Some(known) = self.routines.get(&key) {
-            return known.ok_or(Halt);
-        }
+    /// The routine for a valid instruction.
+    pub(super) fn routine(&mut self, instruction: &Instruction, encoding: Encoding) -> Result<Routine, Halt> {
+        let routine = match self.routines.get(&encoding) {
+            Some(&known) => known,
+            None => {
+                let new = self.write_routine(instruction);
+                self.routines.insert(encoding, new);
+                new
+            }
+        };
+        routine.ok_or(Halt::Unsupported)
+    }
+
+    fn write_routine(&mut self, instruction: &Instruction) -> Option<Routine> {
         if self.routines.len() == MAX_ROUTINES {
             self.routines.clear();
         }
         let slot = self.routines.len();
-        let routine = relocate(instruction).and_then(|(mut bytes, bindings)| {
-            bytes.push(RET);
-            self.file.write_all_at(&bytes, (slot * ROUTINE_BYTES) as u64).ok()?;
-            Some(Routine { slot, bindings })
-        });
-        self.routines.insert(key, routine);
-        routine.ok_or(Halt)
+        let (mut bytes, bindings) = relocate(instruction)?;
+        bytes.push(RET);
+        self.file.write_all_at(&bytes, (slot * ROUTINE_BYTES) as u64).ok()?;
+        Some(Routine { slot, bindings })
     }
 
     pub(super) fn run(
@@ -139,36 +129,41 @@ impl Processor {
         routine: Routine,
         registers: &mut Registers,
         vectors: &mut VectorState,
-        operand: &mut Operand,
+        operand: &mut OperandBuffer,
     ) -> Result<(), Halt> {
-        let Bindings { memory, stack_pointer, uses_vectors } = routine.bindings;
+        let Bindings { memory, stack_pointer, vector_use } = routine.bindings;
         let entry = self.code.as_ptr().wrapping_add(routine.slot * ROUTINE_BYTES);
-        let pointer = memory.map(|access| (access.pointer, registers[access.pointer]));
-        let stand_in = stack_pointer.map(|spare| (spare, registers[spare]));
-        if let Some((spare, _)) = pointer {
-            registers[spare] = operand.0.as_mut_ptr().expose_provenance() as u64;
+        let before = registers.general;
+        if let Some(access) = memory {
+            registers[access.pointer] = operand.bytes.as_mut_ptr().expose_provenance() as u64;
         }
-        if let Some((spare, _)) = stand_in {
-            registers[spare] = registers[Register::RSP];
+        if let Some(stand_in) = stack_pointer {
+            registers[stand_in] = registers[Register::RSP];
         }
 
+        let exchange = vectors.prepare_for(vector_use);
         RUNNING.set(entry);
         // SAFETY: `relocate` confined the routine to the registers that `enter` exchanges and to `operand`, which its
-        // pointer register now points at. It touches vector state only if it says so.
-        let status = unsafe {
-            enter(entry, &mut registers.general, registers.flags & STATUS_FLAGS, uses_vectors.then_some(vectors))
-        };
-        let faulted = RUNNING.replace(std::ptr::null()).is_null();
+        // pointer register now points at. It touches no more vector state than it says.
+        let flags = unsafe { enter(entry, &mut registers.general, registers.flags & STATUS_FLAGS, vectors, exchange) };
+        let has_faulted = RUNNING.replace(std::ptr::null()).is_null();
 
-        registers.flags = registers.flags & !STATUS_FLAGS | status & STATUS_FLAGS;
-        if let Some((spare, _)) = stand_in {
-            registers[Register::RSP] = registers[spare];
+        registers.set_status_flags(flags);
+        if let Some(stand_in) = stack_pointer {
+            registers[Register::RSP] = registers[stand_in];
+            registers[stand_in] = before[stand_in.number()];
         }
-        for (spare, value) in pointer.into_iter().chain(stand_in) {
-            registers[spare] = value;
+        if let Some(access) = memory {
+            registers[access.pointer] = before[access.pointer.number()];
         }
-        if faulted { Err(Halt) } else { Ok(()) }
+        if has_faulted { Err(Halt::Fault) } else { Ok(()) }
     }
+}
+
+/// The processor's time-stamp counter.
+pub(super) fn time_stamp() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 thread_local! {
@@ -180,7 +175,8 @@ thread_local! {
 extern "C" fn leave_routine(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a handler with `SA_SIGINFO` the interrupted context, which nothing else refers to.
     let registers = unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
-    let (ip, sp) = (libc::REG_RIP as usize, libc::REG_RSP as usize);
+    let ip = libc::REG_RIP as usize;
+    let sp = libc::REG_RSP as usize;
     if registers[ip] as usize == RUNNING.replace(std::ptr::null()).addr() {
         // SAFETY: a routine leaves the stack alone, so its return address is on top.
         registers[ip] = unsafe { *(registers[sp] as *const i64) };
@@ -191,22 +187,47 @@ extern "C" fn leave_routine(signal: c_int, _: *mut libc::siginfo_t, context: *mu
     }
 }
 
-/// Calls `entry` with the given general registers (but `rsp`), flags and vector state, and saves what it leaves in
+/// Calls `entry` with the given general registers (but `rsp`), flags and vector registers, and saves what it leaves in
 /// them. Returns the flags.
+///
+/// `xrstor` and `xsave` take ten times as long as all the rest, so the XMM and YMM registers are moved one by one.
 ///
 /// # Safety
 ///
 /// `entry` must return, keep `rsp`, and have no effect beyond those registers and memory that is its to change.
-unsafe fn enter(entry: *const u8, general: &mut [u64; 16], mut flags: u64, vectors: Option<&mut VectorState>) -> u64 {
+unsafe fn enter(
+    entry: *const u8,
+    general: &mut [u64; 16],
+    mut flags: u64,
+    vectors: &mut VectorState,
+    exchange: VectorUse,
+) -> u64 {
     static INITIAL: VectorState = VectorState::INITIAL;
     // SAFETY: `rbx` and `rbp` are restored, every other register is declared clobbered, and the control words get
     // their initial values back. Both XSAVE areas are aligned, valid and larger than the chosen components.
+    // `prepare_for` chooses the YMM registers only on a processor that has them.
     unsafe {
         asm!(
-            "push rbx", "push rbp", "push rcx", "push rdi", "push rsi",
-            "jrcxz 2f",
+            "push rbx", "push rbp", "push rdx", "push rcx", "push rdi", "push rsi",
+
+            // Load the vector registers.
+            "cmp edx, {xmm}", "jb 4f", "je 2f",
+            "cmp edx, {ymm}", "je 3f",
             "mov eax, {components}", "xor edx, edx", "xrstor64 [rcx]",
+            "jmp 4f",
             "2:",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            r"movaps xmm\n, [rcx + {xmm_offset} + 16 * \n]",
+            ".endr",
+            "jmp 4f",
+            "3:",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            r"vmovaps xmm\n, [rcx + {xmm_offset} + 16 * \n]",
+            r"vinsertf128 ymm\n, ymm\n, [rcx + {ymm_offset} + 16 * \n], 1",
+            ".endr",
+            "4:",
+
+            // Load the flags and the general registers.
             "push r8", "popfq",
             "mov rax, [rdi]", "mov rcx, [rdi + 8]", "mov rdx, [rdi + 16]", "mov rbx, [rdi + 24]",
             "mov rbp, [rdi + 40]", "mov rsi, [rdi + 48]",
@@ -216,22 +237,44 @@ unsafe fn enter(entry: *const u8, general: &mut [u64; 16], mut flags: u64, vecto
 
             "call qword ptr [rsp]",
 
+            // Save the general registers and the flags.
             "mov [rsp], rdi", "mov rdi, [rsp + 8]", "pop qword ptr [rdi + 56]",
             "mov [rdi], rax", "mov [rdi + 8], rcx", "mov [rdi + 16], rdx", "mov [rdi + 24], rbx",
             "mov [rdi + 40], rbp", "mov [rdi + 48], rsi",
             "mov [rdi + 64], r8", "mov [rdi + 72], r9", "mov [rdi + 80], r10", "mov [rdi + 88], r11",
             "mov [rdi + 96], r12", "mov [rdi + 104], r13", "mov [rdi + 112], r14", "mov [rdi + 120], r15",
             "pushfq", "pop r8",
-            "pop rdi", "pop rcx",
-            "jrcxz 3f",
+            "pop rdi", "pop rcx", "pop rdx",
+
+            // Save the vector registers.
+            "cmp edx, {xmm}", "jb 7f", "je 5f",
+            "cmp edx, {ymm}", "je 6f",
             "mov eax, {components}", "xor edx, edx", "xsave64 [rcx]", "xrstor64 [rip + {initial}]",
-            "3:",
+            "jmp 7f",
+            "5:",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            r"movaps [rcx + {xmm_offset} + 16 * \n], xmm\n",
+            ".endr",
+            "jmp 7f",
+            "6:",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            r"vmovaps [rcx + {xmm_offset} + 16 * \n], xmm\n",
+            r"vextractf128 [rcx + {ymm_offset} + 16 * \n], ymm\n, 1",
+            ".endr",
+            "vzeroupper",
+            "7:",
+
             "pop rbp", "pop rbx",
+            xmm = const VectorUse::Xmm as u32,
+            ymm = const VectorUse::Ymm as u32,
+            xmm_offset = const VectorState::XMM_OFFSET,
+            ymm_offset = const VectorState::YMM_OFFSET,
             components = const VECTOR_COMPONENTS,
             initial = sym INITIAL,
             in("rsi") entry,
             in("rdi") general.as_mut_ptr(),
-            in("rcx") vectors.map_or(std::ptr::null_mut(), std::ptr::from_mut),
+            in("rcx") std::ptr::from_mut(vectors),
+            in("edx") exchange as u32,
             inout("r8") flags,
             out("r12") _, out("r13") _, out("r14") _, out("r15") _,
             clobber_abi("C"),

@@ -2,19 +2,66 @@
 
 use std::ops::{Index, IndexMut};
 
-use iced_x86::{ConditionCode, Instruction, Register};
+use iced_x86::{ConditionCode, Register};
 
-use super::Halt;
-
-const CARRY: u64 = 1 << 0;
-const PARITY: u64 = 1 << 2;
-const ADJUST: u64 = 1 << 4;
-const ZERO: u64 = 1 << 6;
-const SIGN: u64 = 1 << 7;
-const DIRECTION: u64 = 1 << 10;
-const OVERFLOW: u64 = 1 << 11;
+pub(super) const CARRY: u64 = 1 << 0;
+pub(super) const PARITY: u64 = 1 << 2;
+pub(super) const ADJUST: u64 = 1 << 4;
+pub(super) const ZERO: u64 = 1 << 6;
+pub(super) const SIGN: u64 = 1 << 7;
+pub(super) const DIRECTION: u64 = 1 << 10;
+pub(super) const OVERFLOW: u64 = 1 << 11;
 /// The flags that arithmetic reads and writes.
 pub(super) const STATUS_FLAGS: u64 = CARRY | PARITY | ADJUST | ZERO | SIGN | OVERFLOW;
+
+/// The number of a general register, as instructions encode it.
+#[derive(Clone, Copy)]
+pub(super) struct RegisterNumber(u8);
+
+impl RegisterNumber {
+    /// The 64-bit register that contains a general register of any width.
+    #[inline]
+    pub fn of(register: Register) -> Self {
+        Self(register.full_register().number() as u8)
+    }
+}
+
+/// The size of an integer operand: 1, 2, 4 or 8 bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Width(u8);
+
+impl Width {
+    pub const BYTE: Self = Self(1);
+    pub const DWORD: Self = Self(4);
+    pub const QWORD: Self = Self(8);
+
+    pub fn from_bytes(bytes: usize) -> Option<Self> {
+        matches!(bytes, 1 | 2 | 4 | 8).then_some(Self(bytes as u8))
+    }
+
+    pub fn bytes(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn bits(self) -> u32 {
+        8 * u32::from(self.0)
+    }
+
+    /// Keeps the low bytes of `value`, and clears the rest.
+    pub fn truncate(self, value: u64) -> u64 {
+        value & (u64::MAX >> (64 - self.bits()))
+    }
+
+    /// Keeps the low bytes of `value`, and fills the rest with their sign.
+    pub fn sign_extend(self, value: u64) -> u64 {
+        let unused_bits = 64 - self.bits();
+        ((value << unused_bits) as i64 >> unused_bits) as u64
+    }
+
+    pub fn is_negative(self, value: u64) -> bool {
+        (value >> (self.bits() - 1)) & 1 == 1
+    }
+}
 
 /// Indexing with a general register of any width gives the 64-bit register that contains it.
 pub(super) struct Registers {
@@ -22,27 +69,46 @@ pub(super) struct Registers {
     pub general: [u64; 16],
     pub flags: u64,
     pub ip: u64,
-    fs_base: u64,
-    gs_base: u64,
+    pub fs_base: u64,
+    pub gs_base: u64,
 }
 
 impl Registers {
-    /// The address that a memory operand refers to.
-    pub fn address(&self, instruction: &Instruction, operand: u32) -> Result<u64, Halt> {
-        let value = |register: Register, _, _| match register {
-            Register::FS => Some(self.fs_base),
-            Register::GS => Some(self.gs_base),
-            _ if register.is_segment_register() => Some(0),
-            _ => register.is_gpr().then(|| self[register]),
-        };
-        instruction.virtual_address(operand, 0, value).ok_or(Halt)
+    pub fn get(&self, register: RegisterNumber) -> u64 {
+        self.general[usize::from(register.0)]
     }
 
-    /// Whether a conditional jump is taken.
-    pub fn takes(&self, jump: &Instruction) -> bool {
+    /// As on the processor, a write of four bytes clears the upper half, and a narrower one keeps the other bytes.
+    pub fn set(&mut self, register: RegisterNumber, width: Width, value: u64) {
+        let old = self.get(register);
+        let kept = if width.bytes() >= 4 { 0 } else { old - width.truncate(old) };
+        self.general[usize::from(register.0)] = kept | width.truncate(value);
+    }
+
+    pub fn set_status_flags(&mut self, flags: u64) {
+        self.flags = (self.flags & !STATUS_FLAGS) | (flags & STATUS_FLAGS);
+    }
+
+    pub fn set_flag(&mut self, flag: u64, is_set: bool) {
+        self.flags &= !flag;
+        if is_set {
+            self.flags |= flag;
+        }
+    }
+
+    pub fn segment_base(&self, segment: Register) -> u64 {
+        match segment {
+            Register::FS => self.fs_base,
+            Register::GS => self.gs_base,
+            _ => 0,
+        }
+    }
+
+    /// Whether the condition of a jump, a `cmov` or a `set` holds.
+    pub fn holds(&self, condition: ConditionCode) -> bool {
         let set = |flag| self.flags & flag != 0;
         let less = set(SIGN) != set(OVERFLOW);
-        match jump.condition_code() {
+        match condition {
             ConditionCode::o => set(OVERFLOW),
             ConditionCode::no => !set(OVERFLOW),
             ConditionCode::b => set(CARRY),
@@ -62,10 +128,6 @@ impl Registers {
             // `jrcxz` tests no flag.
             ConditionCode::None => self[Register::RCX] == 0,
         }
-    }
-
-    pub fn strings_run_backwards(&self) -> bool {
-        self.flags & DIRECTION != 0
     }
 }
 

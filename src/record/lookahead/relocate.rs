@@ -8,8 +8,8 @@
 //! ```
 
 use iced_x86::{
-    CpuidFeature, Encoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-    RflagsBits,
+    CpuidFeature, Encoder, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register, RflagsBits, UsedRegister,
 };
 
 /// The widest memory operand: a ZMM register.
@@ -25,13 +25,23 @@ pub(super) struct Bindings {
     pub memory: Option<MemoryAccess>,
     /// The register that stands in for `rsp`.
     pub stack_pointer: Option<Register>,
-    pub uses_vectors: bool,
+    pub vector_use: VectorUse,
+}
+
+/// How much of the vector state an instruction can touch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum VectorUse {
+    None,
+    /// `xmm0` to `xmm15`.
+    Xmm,
+    /// `ymm0` to `ymm15`.
+    Ymm,
+    /// Also x87, MMX and AVX-512 registers, and the control words.
+    All,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct MemoryAccess {
-    /// The operand's index in the instruction.
-    pub operand: u32,
     pub size: usize,
     pub writes: bool,
     /// The register that must point at the operand.
@@ -44,21 +54,22 @@ pub(super) fn relocate(original: &Instruction) -> Option<(Vec<u8>, Bindings)> {
     let info = factory.info(original);
     let used = || info.used_registers().iter().map(|used| used.register());
 
-    let uses_vectors = used().any(is_vector) || uses_vector_state_implicitly(original);
+    let vector_use = vector_use(original, info.used_registers());
     let confined = original.flow_control() == FlowControl::Next
         && !original.is_privileged()
         && !original.is_stack_instruction()
         && !original.is_string_instruction()
         && !original.is_vsib()
         && original.rflags_modified() & (RflagsBits::DF | RflagsBits::IF | RflagsBits::AC) == 0
-        && (uses_vectors || original.cpuid_features().iter().all(is_integer_arithmetic));
-    if !confined {
+        && (vector_use != VectorUse::None || original.cpuid_features().iter().all(is_harmless));
+    // `xgetbv` only reads which registers the system has enabled.
+    if !confined && original.mnemonic() != Mnemonic::Xgetbv {
         return None;
     }
 
     let mut spares = SPARES.into_iter().filter(|&spare| used().all(|register| register.full_register() != spare));
     let mut rewritten = *original;
-    let mut bindings = Bindings { memory: None, stack_pointer: None, uses_vectors };
+    let mut bindings = Bindings { memory: None, stack_pointer: None, vector_use };
     for operand in 0..original.op_count() {
         match original.op_kind(operand) {
             OpKind::Memory => {
@@ -69,7 +80,7 @@ pub(super) fn relocate(original: &Instruction) -> Option<(Vec<u8>, Bindings)> {
                 let writes = !matches!(info.op_access(operand), OpAccess::Read | OpAccess::CondRead);
                 let pointer = spares.next()?;
                 point_memory_operand_at(&mut rewritten, pointer);
-                bindings.memory = Some(MemoryAccess { operand, size, writes, pointer });
+                bindings.memory = Some(MemoryAccess { size, writes, pointer });
             }
             OpKind::Register => match original.op_register(operand) {
                 Register::RSP | Register::ESP => {
@@ -98,6 +109,21 @@ pub(super) fn relocate(original: &Instruction) -> Option<(Vec<u8>, Bindings)> {
     Some((encoder.take_buffer(), bindings))
 }
 
+fn vector_use(instruction: &Instruction, used: &[UsedRegister]) -> VectorUse {
+    let uses = |is_kind: fn(Register) -> bool| used.iter().any(|used| is_kind(used.register()));
+    if !uses(is_vector) {
+        return if uses_vector_state_implicitly(instruction) { VectorUse::All } else { VectorUse::None };
+    }
+    if uses(Register::is_k) || uses(Register::is_st) || uses(Register::is_mm) {
+        return VectorUse::All;
+    }
+    match instruction.encoding() {
+        EncodingKind::Legacy => VectorUse::Xmm,
+        EncodingKind::VEX => VectorUse::Ymm,
+        _ => VectorUse::All,
+    }
+}
+
 fn point_memory_operand_at(instruction: &mut Instruction, pointer: Register) {
     instruction.set_segment_prefix(Register::None);
     instruction.set_memory_base(pointer);
@@ -122,12 +148,13 @@ fn uses_vector_state_implicitly(instruction: &Instruction) -> bool {
     matches!(instruction.cpuid_features(), [FPU | FPU287 | FPU387 | MMX | SSE | SSE2 | AVX | AVX512F, ..])
 }
 
-/// Leaves out the extensions that read clocks, random numbers or processor state, whose results the thread would not
-/// share, and every extension that is yet to come.
-fn is_integer_arithmetic(feature: &CpuidFeature) -> bool {
+/// Integer arithmetic, and reads of random numbers or of the processor's number, where any result is as likely as the
+/// thread's own. This leaves out the extensions that change processor state, and every extension that is yet to come.
+fn is_harmless(feature: &CpuidFeature) -> bool {
     use CpuidFeature::*;
     matches!(feature, INTEL8086 | INTEL186 | INTEL386 | INTEL486 | X64 | CMOV | CX8 | CMPXCHG16B)
         || matches!(feature, ADX | BMI1 | BMI2 | LZCNT | MOVBE | POPCNT | SSE4_2)
+        || matches!(feature, RDRAND | RDSEED | RDPID)
 }
 
 /// `bt [memory], register` reaches as far beyond its operand as the register says.
