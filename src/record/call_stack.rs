@@ -29,7 +29,9 @@ impl OpenCalls {
     pub fn follow(&mut self, branch: Branch, copy: &Lookahead) {
         let top = copy.stack_pointer();
         // Judging by the stack pointer covers `longjmp` and exceptions as well as returns.
-        while self.calls.pop_if(|call| call.slot < top).is_some() {}
+        while self.calls.last().is_some_and(|call| call.slot < top) {
+            self.calls.pop();
+        }
         if let BranchKind::Call { return_address } = branch.kind {
             self.calls.push(OpenCall { return_address, slot: top, frame: copy.frame_pointer() });
         }
@@ -59,10 +61,13 @@ impl Callers {
 
     /// Notes a later branch, which `copy` has just taken.
     pub fn learn_from(&mut self, branch: Branch, copy: &mut Lookahead) {
-        let innermost = match (&self, branch.kind) {
-            (Self::Known(_), _) | (_, BranchKind::Jump) => return,
-            (_, BranchKind::Call { .. }) => Vec::new(),
-            (_, BranchKind::Return) => vec![branch.to],
+        if self.are_known() {
+            return;
+        }
+        let innermost = match branch.kind {
+            BranchKind::Jump => return,
+            BranchKind::Call { .. } => Vec::new(),
+            BranchKind::Return => vec![branch.to],
         };
         *self = Self::Known(follow_frames(innermost, copy.frame_pointer(), copy));
     }

@@ -21,6 +21,7 @@ use super::task::TaskId;
 const HEADER_BYTES: u64 = 104;
 /// `PERF_ATTR_SIZE_VER5`, which every perf since Linux 4.1 reads.
 const ATTRIBUTE_BYTES: u64 = 112;
+const RECORD_HEADER_BYTES: u16 = 8;
 const SECTION_BYTES: u64 = 16;
 const DATA_OFFSET: u64 = HEADER_BYTES + ATTRIBUTE_BYTES + SECTION_BYTES;
 const HEADER_BUILD_ID: u64 = 2;
@@ -60,7 +61,7 @@ impl<W: Write + Seek> PerfDataWriter<W> {
     pub fn new(out: W, layout: Layout) -> io::Result<Self> {
         let mut out = BufWriter::new(out);
         out.write_all(&[0; HEADER_BYTES as usize])?;
-        out.write_all(&attribute(layout).0)?;
+        out.write_all(&attribute(layout).bytes)?;
         // The section of event IDs is empty: a single event needs none.
         out.write_all(&[0; SECTION_BYTES as usize])?;
         Ok(Self { out, layout, records: 0, build_ids: BTreeSet::new() })
@@ -87,7 +88,9 @@ impl<W: Write + Seek> PerfDataWriter<W> {
 
     pub fn mapping(&mut self, task: TaskId, mapping: &Mapping, build_id: Option<Vec<u8>>) -> io::Result<()> {
         let path = if mapping.path.as_os_str().is_empty() { Path::new("//anon") } else { &mapping.path };
-        self.build_ids.extend(build_id.map(|id| (path.to_owned(), id)));
+        if let Some(id) = build_id {
+            self.build_ids.insert((path.to_owned(), id));
+        }
         let inode_generation = 0;
         let sharing = if mapping.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE };
         let fields = Fields::default()
@@ -123,9 +126,12 @@ impl<W: Write + Seek> PerfDataWriter<W> {
         self.end_round()?;
         let data_end = self.out.stream_position()?;
         let build_ids: Vec<u8> = self.build_ids.iter().flat_map(|(path, id)| build_id_entry(path, id)).collect();
-        let (start, size) = (data_end + 2 * SECTION_BYTES, build_ids.len() as u64);
+        let start = data_end + 2 * SECTION_BYTES;
+        let size = build_ids.len() as u64;
         // The section of `HEADER_BRANCH_STACK` is empty: its bit says all.
-        self.out.write_all(&Fields::default().u64s([start, size, start + size, 0]).bytes(&build_ids).0)?;
+        let index = Fields::default().u64s([start, size]).u64s([start + size, 0]);
+        self.out.write_all(&index.bytes)?;
+        self.out.write_all(&build_ids)?;
 
         let attribute_entry_bytes = ATTRIBUTE_BYTES + SECTION_BYTES;
         let unused_event_types = [0, 0];
@@ -135,9 +141,9 @@ impl<W: Write + Seek> PerfDataWriter<W> {
             .u64s([HEADER_BYTES, attribute_entry_bytes])
             .u64s([DATA_OFFSET, data_end - DATA_OFFSET])
             .u64s(unused_event_types)
-            .u64s([1 << HEADER_BUILD_ID | 1 << HEADER_BRANCH_STACK, 0, 0, 0]);
+            .u64s([(1 << HEADER_BUILD_ID) | (1 << HEADER_BRANCH_STACK), 0, 0, 0]);
         self.out.rewind()?;
-        self.out.write_all(&header.0)?;
+        self.out.write_all(&header.bytes)?;
         Ok(self.out.into_inner()?)
     }
 
@@ -169,31 +175,56 @@ impl<W: Write + Seek> PerfDataWriter<W> {
 fn attribute(layout: Layout) -> Fields {
     const PERF_TYPE_SOFTWARE: u32 = 1;
     const PERF_COUNT_SW_TASK_CLOCK: u64 = 1;
-    let [ip, tid, time, callchain, sample_period, branch_stack] = [0, 1, 2, 5, 8, 11].map(|bit| 1 << bit);
-    let [inherit, exclude_kernel, exclude_hv, mmap, comm, task, sample_id_all, mmap2, comm_exec] =
-        [1, 5, 6, 8, 9, 13, 18, 23, 24].map(|bit| 1 << bit);
-    let [branch_user, branch_any] = [0, 3].map(|bit| 1 << bit);
-    let callchain = if layout.has_stacks { callchain } else { 0 };
+
+    const PERF_SAMPLE_IP: u64 = 1 << 0;
+    const PERF_SAMPLE_TID: u64 = 1 << 1;
+    const PERF_SAMPLE_TIME: u64 = 1 << 2;
+    const PERF_SAMPLE_CALLCHAIN: u64 = 1 << 5;
+    const PERF_SAMPLE_PERIOD: u64 = 1 << 8;
+    const PERF_SAMPLE_BRANCH_STACK: u64 = 1 << 11;
+
+    const INHERIT: u64 = 1 << 1;
+    const EXCLUDE_KERNEL: u64 = 1 << 5;
+    const EXCLUDE_HV: u64 = 1 << 6;
+    const MMAP: u64 = 1 << 8;
+    const COMM: u64 = 1 << 9;
+    const TASK: u64 = 1 << 13;
+    const SAMPLE_ID_ALL: u64 = 1 << 18;
+    const MMAP2: u64 = 1 << 23;
+    const COMM_EXEC: u64 = 1 << 24;
+
+    const BRANCH_SAMPLE_TYPE_OFFSET: usize = 72;
+    const PERF_SAMPLE_BRANCH_USER: u64 = 1 << 0;
+    const PERF_SAMPLE_BRANCH_ANY: u64 = 1 << 3;
+
+    let mut sample_type =
+        PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD | PERF_SAMPLE_BRANCH_STACK;
+    if layout.has_stacks {
+        sample_type |= PERF_SAMPLE_CALLCHAIN;
+    }
+    let period = layout.period.as_nanos() as u64;
     let read_format = 0;
+    let flags = INHERIT | EXCLUDE_KERNEL | EXCLUDE_HV | MMAP | COMM | TASK | SAMPLE_ID_ALL | MMAP2 | COMM_EXEC;
     Fields::default()
         .u32s([PERF_TYPE_SOFTWARE, ATTRIBUTE_BYTES as u32])
-        .u64s([
-            PERF_COUNT_SW_TASK_CLOCK,
-            layout.period.as_nanos() as u64,
-            ip | tid | time | callchain | sample_period | branch_stack,
-            read_format,
-        ])
-        .u64s([inherit | exclude_kernel | exclude_hv | mmap | comm | task | sample_id_all | mmap2 | comm_exec])
-        .zeros_up_to(72)
-        .u64s([branch_user | branch_any])
+        .u64s([PERF_COUNT_SW_TASK_CLOCK, period, sample_type, read_format, flags])
+        .zeros_up_to(BRANCH_SAMPLE_TYPE_OFFSET)
+        .u64s([PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_ANY])
         .zeros_up_to(ATTRIBUTE_BYTES as usize)
 }
 
 fn build_id_entry(path: &Path, id: &[u8]) -> Vec<u8> {
+    // This stands where a guest machine's process would.
     const HOST: u32 = u32::MAX;
     let id = &id[..id.len().min(MAX_BUILD_ID_BYTES)];
-    let fields = Fields::default().u32s([HOST]).bytes(id).zeros_up_to(4 + MAX_BUILD_ID_BYTES).u32s([id.len() as u32]);
-    fields.string(path.as_os_str().as_bytes()).into_record(0, PERF_RECORD_MISC_USER | PERF_RECORD_MISC_BUILD_ID_SIZE)
+    let unused_kind = 0;
+    Fields::default()
+        .u32s([HOST])
+        .bytes(id)
+        .zeros_up_to(size_of_val(&HOST) + MAX_BUILD_ID_BYTES)
+        .u32s([id.len() as u32])
+        .string(path.as_os_str().as_bytes())
+        .into_record(unused_kind, PERF_RECORD_MISC_USER | PERF_RECORD_MISC_BUILD_ID_SIZE)
 }
 
 fn now() -> io::Result<u64> {
@@ -202,41 +233,50 @@ fn now() -> io::Result<u64> {
 
 /// The little-endian bytes of a structure, built field by field.
 #[derive(Default)]
-struct Fields(Vec<u8>);
+struct Fields {
+    bytes: Vec<u8>,
+}
 
 impl Fields {
     fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.extend(bytes);
+        self.bytes.extend(bytes);
         self
     }
 
-    fn u32s(self, values: impl IntoIterator<Item = u32>) -> Self {
-        values.into_iter().fold(self, |fields, value| fields.bytes(&value.to_le_bytes()))
+    fn u32s(mut self, values: impl IntoIterator<Item = u32>) -> Self {
+        for value in values {
+            self.bytes.extend(value.to_le_bytes());
+        }
+        self
     }
 
-    fn u64s(self, values: impl IntoIterator<Item = u64>) -> Self {
-        values.into_iter().fold(self, |fields, value| fields.bytes(&value.to_le_bytes()))
+    fn u64s(mut self, values: impl IntoIterator<Item = u64>) -> Self {
+        for value in values {
+            self.bytes.extend(value.to_le_bytes());
+        }
+        self
     }
 
     fn task(self, task: TaskId) -> Self {
-        self.u32s([task.process, task.thread].map(|id| id.as_raw() as u32))
+        self.u32s([task.process.as_raw() as u32, task.thread.as_raw() as u32])
     }
 
     /// Terminates the text, and pads the structure to whole words.
     fn string(self, text: &[u8]) -> Self {
         let text = &text[..text.len().min(libc::PATH_MAX as usize - 1)];
-        let end = (self.0.len() + text.len() + 1).next_multiple_of(8);
+        let end = (self.bytes.len() + text.len() + 1).next_multiple_of(8);
         self.bytes(text).zeros_up_to(end)
     }
 
     fn zeros_up_to(mut self, offset: usize) -> Self {
-        self.0.resize(offset, 0);
+        self.bytes.resize(offset, 0);
         self
     }
 
     /// Puts a `perf_event_header` in front. Paths, stacks and branches are bounded, so the size fits.
     fn into_record(self, kind: u32, misc: u16) -> Vec<u8> {
-        let size = 8 + self.0.len() as u16;
-        Self::default().u32s([kind]).bytes(&misc.to_le_bytes()).bytes(&size.to_le_bytes()).bytes(&self.0).0
+        let size = RECORD_HEADER_BYTES + self.bytes.len() as u16;
+        let header = Self::default().u32s([kind]).bytes(&misc.to_le_bytes()).bytes(&size.to_le_bytes());
+        header.bytes(&self.bytes).bytes
     }
 }

@@ -18,7 +18,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 use super::registers::{Registers, STATUS_FLAGS};
-use super::relocate::{Bindings, MAX_OPERAND_BYTES, MemoryAccess, VectorUse, relocate};
+use super::relocate::{Bindings, MAX_OPERAND_BYTES, MemoryAccess, Relocated, VectorUse, relocate};
 use super::vectors::VectorState;
 use super::{Encoding, Halt};
 
@@ -118,9 +118,9 @@ impl Processor {
             self.routines.clear();
         }
         let slot = self.routines.len();
-        let (mut bytes, bindings) = relocate(instruction)?;
-        bytes.push(RET);
-        self.file.write_all_at(&bytes, (slot * ROUTINE_BYTES) as u64).ok()?;
+        let Relocated { mut machine_code, bindings } = relocate(instruction)?;
+        machine_code.push(RET);
+        self.file.write_all_at(&machine_code, (slot * ROUTINE_BYTES) as u64).ok()?;
         Some(Routine { slot, bindings })
     }
 

@@ -8,8 +8,8 @@
 //! ```
 
 use iced_x86::{
-    CpuidFeature, Encoder, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
-    Register, RflagsBits, UsedRegister,
+    CpuidFeature, Encoder, EncodingKind, FlowControl, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register, RflagsBits, UsedMemory, UsedRegister,
 };
 
 /// The widest memory operand: a ZMM register.
@@ -48,31 +48,28 @@ pub(super) struct MemoryAccess {
     pub pointer: Register,
 }
 
-/// The machine code and bindings of the rewritten instruction, or `None` if it must not run in the recorder.
-pub(super) fn relocate(original: &Instruction) -> Option<(Vec<u8>, Bindings)> {
+/// An instruction that may run in the recorder.
+pub(super) struct Relocated {
+    pub machine_code: Vec<u8>,
+    pub bindings: Bindings,
+}
+
+/// Gives `None` if the instruction must not run in the recorder.
+pub(super) fn relocate(original: &Instruction) -> Option<Relocated> {
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(original);
-    let used = || info.used_registers().iter().map(|used| used.register());
-
     let vector_use = vector_use(original, info.used_registers());
-    let confined = original.flow_control() == FlowControl::Next
-        && !original.is_privileged()
-        && !original.is_stack_instruction()
-        && !original.is_string_instruction()
-        && !original.is_vsib()
-        && original.rflags_modified() & (RflagsBits::DF | RflagsBits::IF | RflagsBits::AC) == 0
-        && (vector_use != VectorUse::None || original.cpuid_features().iter().all(is_harmless));
-    // `xgetbv` only reads which registers the system has enabled.
-    if !confined && original.mnemonic() != Mnemonic::Xgetbv {
+    if !may_run(original, vector_use) {
         return None;
     }
 
-    let mut spares = SPARES.into_iter().filter(|&spare| used().all(|register| register.full_register() != spare));
+    let is_used = |spare: Register| info.used_registers().iter().any(|used| used.register().full_register() == spare);
+    let mut spares = SPARES.into_iter().filter(|&spare| !is_used(spare));
     let mut rewritten = *original;
     let mut bindings = Bindings { memory: None, stack_pointer: None, vector_use };
     for operand in 0..original.op_count() {
-        match original.op_kind(operand) {
-            OpKind::Memory => {
+        match (original.op_kind(operand), original.op_register(operand)) {
+            (OpKind::Memory, _) => {
                 let size = original.memory_size().size();
                 if !(1..=MAX_OPERAND_BYTES).contains(&size) || indexes_bit_string(original) {
                     return None;
@@ -82,31 +79,47 @@ pub(super) fn relocate(original: &Instruction) -> Option<(Vec<u8>, Bindings)> {
                 point_memory_operand_at(&mut rewritten, pointer);
                 bindings.memory = Some(MemoryAccess { size, writes, pointer });
             }
-            OpKind::Register => match original.op_register(operand) {
-                Register::RSP | Register::ESP => {
-                    let spare = bindings.stack_pointer.or_else(|| spares.next())?;
-                    let is_wide = original.op_register(operand) == Register::RSP;
-                    rewritten.set_op_register(operand, if is_wide { spare } else { spare.full_register32() });
-                    bindings.stack_pointer = Some(spare);
-                }
-                Register::SP | Register::SPL => return None,
-                _ => {}
-            },
+            (OpKind::Register, register @ (Register::RSP | Register::ESP)) => {
+                let spare = bindings.stack_pointer.or_else(|| spares.next())?;
+                let of_same_width = if register == Register::RSP { spare } else { spare.full_register32() };
+                rewritten.set_op_register(operand, of_same_width);
+                bindings.stack_pointer = Some(spare);
+            }
+            (OpKind::Register, Register::SP | Register::SPL) => return None,
             _ => {}
         }
     }
 
     // Checked after the rewriting, so that implicit operands count too.
-    let info = factory.info(&rewritten);
-    let pointer = bindings.memory.map(|access| access.pointer);
-    if info.used_memory().iter().any(|memory| Some(memory.base()) != pointer || memory.index() != Register::None)
-        || !info.used_registers().iter().all(|used| is_exchanged(used.register()))
-    {
+    if !stays_within(&bindings, factory.info(&rewritten)) {
         return None;
     }
     let mut encoder = Encoder::new(64);
     encoder.encode(&rewritten, 0).ok()?;
-    Some((encoder.take_buffer(), bindings))
+    Some(Relocated { machine_code: encoder.take_buffer(), bindings })
+}
+
+/// Whether the instruction does no more than compute with its operands.
+fn may_run(instruction: &Instruction, vector_use: VectorUse) -> bool {
+    // This only reads which registers the system has enabled.
+    if instruction.mnemonic() == Mnemonic::Xgetbv {
+        return true;
+    }
+    let control_flags = RflagsBits::DF | RflagsBits::IF | RflagsBits::AC;
+    instruction.flow_control() == FlowControl::Next
+        && !instruction.is_privileged()
+        && !instruction.is_stack_instruction()
+        && !instruction.is_string_instruction()
+        && !instruction.is_vsib()
+        && instruction.rflags_modified() & control_flags == 0
+        && (vector_use != VectorUse::None || instruction.cpuid_features().iter().all(is_harmless))
+}
+
+/// Whether a rewritten instruction touches only its operand's buffer and the registers that are exchanged.
+fn stays_within(bindings: &Bindings, info: &InstructionInfo) -> bool {
+    let pointer = bindings.memory.map(|access| access.pointer);
+    let is_buffer = |memory: &UsedMemory| Some(memory.base()) == pointer && memory.index() == Register::None;
+    info.used_memory().iter().all(is_buffer) && info.used_registers().iter().all(|used| is_exchanged(used.register()))
 }
 
 fn vector_use(instruction: &Instruction, used: &[UsedRegister]) -> VectorUse {

@@ -55,9 +55,10 @@ struct Status {
 /// The next pending event. An end is reported until [`reap_if_ended`], an `exec` once, and any other stop until the
 /// thread is resumed.
 pub(in crate::record) fn poll_children() -> nix::Result<Option<(Pid, Event)>> {
+    // The value of a stop has a signal in its low byte, and the kind of event in the next.
     const SYSTEM_CALL: c_int = libc::SIGTRAP | 0x80;
-    const INTERRUPT: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_STOP << 8;
-    const EXEC: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_EXEC << 8;
+    const INTERRUPT: c_int = libc::SIGTRAP | (libc::PTRACE_EVENT_STOP << 8);
+    const EXEC: c_int = libc::SIGTRAP | (libc::PTRACE_EVENT_EXEC << 8);
     // Collecting a stop takes its signal from the thread. Left in place, it is delivered even if the recorder dies.
     let Some(Status { thread, code, value }) = wait(None, libc::WEXITED | libc::WNOWAIT)? else { return Ok(None) };
     let event = match (code, value) {
