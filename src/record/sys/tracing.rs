@@ -77,13 +77,17 @@ pub(in crate::record) fn poll_children() -> nix::Result<Option<(Pid, Event)>> {
     Ok(Some((thread, event)))
 }
 
-/// Whether a child has been stopped or continued since the last call. The child must not be traced just now.
+/// Whether a child has been stopped or continued since the last call.
 pub(in crate::record) fn poll_job_change(child: Pid) -> Option<JobChange> {
-    match wait(Some(child), libc::WSTOPPED | libc::WCONTINUED).ok()??.code {
-        libc::CLD_STOPPED => Some(JobChange::Stopped),
-        libc::CLD_CONTINUED => Some(JobChange::Continued),
-        _ => None,
-    }
+    let changes = libc::WSTOPPED | libc::WCONTINUED;
+    let change = match wait(Some(child), changes | libc::WNOWAIT).ok()??.code {
+        libc::CLD_STOPPED => JobChange::Stopped,
+        libc::CLD_CONTINUED => JobChange::Continued,
+        // A stop for the tracer must stay in place. Any traced thread can get the child's number, by an `exec`.
+        _ => return None,
+    };
+    wait(Some(child), changes).ok()?;
+    Some(change)
 }
 
 /// Collects the end of a child or a traced thread, but leaves a stop in place.
