@@ -165,8 +165,11 @@ fn a_killed_recorder_leaves_the_program_running_and_the_old_file_intact() {
     for _ in 0..4 {
         let (mut recorder, output) = sandbox.serve("--frequency 20000");
         std::thread::sleep(std::time::Duration::from_millis(20));
+        // The program must not end before the recorder has died, or there would be a whole recording to write.
+        let input = recorder.stdin.take();
         recorder.kill().unwrap();
         assert_eq!(recorder.wait().unwrap().signal(), Some(libc::SIGKILL));
+        drop(input);
         assert_eq!(read_to_string(output).unwrap(), "done\n");
     }
     assert_eq!(fs::read(sandbox.path("perf.data")).unwrap(), b"earlier");
