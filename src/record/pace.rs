@@ -132,14 +132,18 @@ impl Pace {
     }
 
     /// Notes that the stop's stretch has led through a system call, which counted as `reads_and_writes`.
-    pub fn note_followed_call(&mut self, usage: Usage, reads_and_writes: u32) {
-        // The time of being followed is mostly overhead, which must not earn the thread further stops.
-        let overhead = self.account(usage);
-        self.due_at += overhead;
-        if usage.reads_and_writes > 0 {
+    pub fn note_followed_call(&mut self, reads_and_writes: u32) {
+        let are_counted = self.accounted.reads_and_writes > 0;
+        if are_counted {
             let stretches_in_claim = self.claim.div_duration_f64(USUAL_STRETCH_TIME);
             self.reads_and_writes.predicted += f64::from(reads_and_writes) * stretches_in_claim;
         }
+    }
+
+    /// The time of being followed is mostly overhead, which must not earn the thread further stops.
+    pub fn end_following(&mut self, usage: Usage) {
+        let overhead = self.account(usage);
+        self.due_at += overhead;
     }
 
     /// Moves the window on to `usage`, and returns the CPU time since the last call.
@@ -189,7 +193,7 @@ mod tests {
             pace.begin_stop(usage, Duration::ZERO);
             if stop % thread.stops_per_stop_in_user_mode == 0 {
                 sum += pace.weigh_stop().0;
-                pace.note_followed_call(usage, 1);
+                pace.note_followed_call(1);
             }
         }
         assert!((0.85..1.15).contains(&(sum / expected)), "{sum}");

@@ -228,7 +228,11 @@ impl<'a> Session<'a> {
             }
             Position::AfterSystemCall(registers) => {
                 self.tasks.note_followed_call(task, registers.orig_rax as i64);
-                self.sampler.resume_stretch(task, registers)
+                let next = self.sampler.resume_stretch(task, registers);
+                if next == Next::Release {
+                    self.tasks.end_following(task);
+                }
+                next
             }
             // Sampling what follows would credit it with the kernel's time.
             Position::Kernel => {

@@ -166,10 +166,17 @@ impl Tasks {
 
     /// Notes that the thread has been followed through the system call with the given number.
     pub fn note_followed_call(&mut self, id: TaskId, number: i64) {
+        if let Some(task) = self.tasks.get_mut(&id) {
+            task.pace.note_followed_call(system_call::reads_and_writes(number));
+        }
+    }
+
+    /// Notes that the thread has made the last system call of its stretch.
+    pub fn end_following(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get_mut(&id)
             && let Some(usage) = usage(id)
         {
-            task.pace.note_followed_call(usage, system_call::reads_and_writes(number));
+            task.pace.end_following(usage);
         }
     }
 
