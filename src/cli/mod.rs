@@ -7,6 +7,7 @@ mod inspect;
 pub mod job;
 mod messages;
 pub mod options;
+#[cfg_attr(not(all(feature = "record", target_os = "linux", target_arch = "x86_64")), path = "record/absent.rs")]
 mod record;
 mod run;
 mod terminal;

@@ -43,7 +43,7 @@ pub(crate) enum RecordError {
     #[error("cannot run {}: {cause}\n  fix: give an executable's path, as in ./app", program.display())]
     Start { program: PathBuf, cause: io::Error },
 
-    #[error("cannot write {}: {cause}\n  fix: choose another file with --output", path.display())]
+    #[error("cannot write {}: {cause}\n  fix: choose another output file", path.display())]
     Output { path: PathBuf, cause: io::Error },
 
     #[error("cannot supervise the program: {0}")]

@@ -9,7 +9,7 @@
 //! | `permission`, `sanitizer` | What may be stopped |
 //! | `session` | The event loop |
 //! | `tasks`, `task` | Finds the threads |
-//! | `pace`, `ledger`, `scheduler` | Decides when to stop each, and what the stop weighs |
+//! | `pace`, `uncovered`, `scheduler` | Decides when to stop each, and what the stop weighs |
 //! | `tracer`, `system_call`, `remainder` | Stops a thread and lets it go, unnoticed |
 //! | `lookahead`, `maps` | Runs a copy of the stopped thread |
 //! | `sampler`, `stretch`, `call_stack` | Chooses samples from the copy's branches |
@@ -18,7 +18,6 @@
 
 mod call_stack;
 mod error;
-mod ledger;
 mod lookahead;
 mod maps;
 mod pace;
@@ -39,6 +38,7 @@ mod system_call;
 mod task;
 mod tasks;
 mod tracer;
+mod uncovered;
 
 use std::ffi::OsString;
 use std::io;

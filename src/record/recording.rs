@@ -15,6 +15,7 @@ use super::perf_data::{Layout, PerfDataWriter};
 use super::stretch::Sample;
 use super::task::TaskId;
 use super::tasks::TaskEvent;
+use crate::io::destination::{Destination, STDOUT};
 
 /// Replaces an earlier file at its path only when it is finished.
 pub(super) struct Recording {
@@ -46,11 +47,13 @@ impl ReportedCode {
 
 impl Recording {
     pub fn create(path: &Path, layout: Layout) -> io::Result<Self> {
-        // Renaming the new file into place would destroy a device or a pipe.
-        if path == "-" || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let file = AtomicWriteFile::open(fs::canonicalize(path).as_deref().unwrap_or(path))?;
+        let place = match Destination::of(path)? {
+            Destination::File(place) => place,
+            _ if path != STDOUT && path.is_file() => path.canonicalize()?,
+            // Renaming the new file into place would destroy a device or a pipe.
+            _ => return Err(io::Error::other("it is not a regular file")),
+        };
+        let file = AtomicWriteFile::open(place)?;
         Ok(Self { writer: PerfDataWriter::new(file, layout)?, reported: HashMap::default() })
     }
 

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use libc::user_regs_struct;
 use nix::unistd::Pid;
 
-use super::ledger::Coverage;
 use super::lookahead::{Code, Halt, Lookahead, Memory, PageStore, Processor};
 use super::maps::Maps;
 use super::pace::Weight;
@@ -17,6 +16,7 @@ use super::stretch::Stretch;
 use super::task::TaskId;
 use super::tasks::TaskEvent;
 use super::tracer::Next;
+use super::uncovered::Coverage;
 use super::{sys, system_call};
 
 /// What a recording has come to.

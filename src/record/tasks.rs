@@ -10,11 +10,11 @@ use foldhash::HashSet;
 use nix::unistd::{Pid, getpid};
 use procfs::process::{Io, Stat, Status};
 
-use super::ledger::{Coverage, Ledger};
 use super::pace::{Pace, Usage, Weight};
 use super::scheduler::{Cpu, own_cpu_time};
 use super::system_call;
 use super::task::{TaskId, all_processes, duration_of_ticks, newest_id, process_cpu_time};
+use super::uncovered::{Coverage, UncoveredTime};
 
 /// The search for new tasks waits this many times the CPU time that it last took. Its wall time would also count waits
 /// for a processor or for an `exec`, and leave new tasks unseen for long.
@@ -56,7 +56,7 @@ struct Task {
 pub(super) struct Tasks {
     tasks: BTreeMap<TaskId, Task>,
     /// One for each process in `tasks`.
-    ledgers: BTreeMap<Pid, Ledger>,
+    uncovered_times: BTreeMap<Pid, UncoveredTime>,
     /// Processes known not to be the program's.
     strangers: HashSet<Pid>,
     /// Running processes to record, until the first search adopts them.
@@ -73,7 +73,7 @@ impl Tasks {
     pub fn new(roots: &[Pid], period: Duration) -> Self {
         Self {
             tasks: BTreeMap::new(),
-            ledgers: BTreeMap::new(),
+            uncovered_times: BTreeMap::new(),
             strangers: all_processes().filter(|process| !roots.contains(process)).collect(),
             roots: roots.to_vec(),
             period,
@@ -104,8 +104,8 @@ impl Tasks {
                 task.pace = Pace::new(self.period, usage);
             }
         }
-        for ledger in self.ledgers.values_mut() {
-            ledger.start_afresh();
+        for uncovered_time in self.uncovered_times.values_mut() {
+            uncovered_time.start_afresh();
         }
         events
     }
@@ -148,8 +148,8 @@ impl Tasks {
                 && stat.state == 'R'
                 && cpu_of(&stat) == Some(cpu)
             {
-                let inherited = match self.ledgers.get_mut(&id.process) {
-                    Some(ledger) if !id.is_leader() && task.cpu_time < YOUNG => ledger.take_instalment(),
+                let inherited = match self.uncovered_times.get_mut(&id.process) {
+                    Some(uncovered_time) if !id.is_leader() && task.cpu_time < YOUNG => uncovered_time.take_share(),
                     _ => Duration::ZERO,
                 };
                 task.pace.begin_stop(usage_from(id, task.cpu_time, &stat), inherited);
@@ -182,17 +182,17 @@ impl Tasks {
 
     /// Takes the last reading of a process that has ended, before it is reaped.
     pub fn note_end(&mut self, process: Pid) {
-        if let Some(ledger) = self.ledgers.get_mut(&process)
+        if let Some(uncovered_time) = self.uncovered_times.get_mut(&process)
             && let Some(time) = process_cpu_time(process)
         {
-            ledger.update(time, Duration::ZERO);
+            uncovered_time.update(time, Duration::ZERO);
         }
     }
 
     fn search_now(&mut self) -> Vec<TaskEvent> {
         let mut events = self.adopt_processes();
         let mut seen = HashSet::default();
-        for process in Vec::from_iter(self.ledgers.keys().copied()) {
+        for process in Vec::from_iter(self.uncovered_times.keys().copied()) {
             let process_time = process_cpu_time(process);
             let mut of_live_threads = Duration::ZERO;
             for id in TaskId::all_in(process) {
@@ -204,9 +204,9 @@ impl Tasks {
                 }
             }
             if let Some(time) = process_time
-                && let Some(ledger) = self.ledgers.get_mut(&process)
+                && let Some(uncovered_time) = self.uncovered_times.get_mut(&process)
             {
-                ledger.update(time, of_live_threads);
+                uncovered_time.update(time, of_live_threads);
             }
         }
         events.extend(self.end_unless(|id| seen.contains(&id)));
@@ -266,7 +266,7 @@ impl Tasks {
     }
 
     fn add(&mut self, id: TaskId, parent: Pid, stat: Stat) -> TaskEvent {
-        self.ledgers.entry(id.process).or_default();
+        self.uncovered_times.entry(id.process).or_default();
         let task = Task {
             parent,
             pace: Pace::new(self.period, Usage::default()),
@@ -284,13 +284,13 @@ impl Tasks {
         ended.sort_by_key(|(id, _)| id.is_leader());
         let mut events = Vec::new();
         for (id, task) in ended {
-            if let Some(ledger) = self.ledgers.get_mut(&id.process) {
-                ledger.settle(task.pace.covered());
+            if let Some(uncovered_time) = self.uncovered_times.get_mut(&id.process) {
+                uncovered_time.note_covered(task.pace.covered());
             }
             if id.is_leader()
-                && let Some(ledger) = self.ledgers.remove(&id.process)
+                && let Some(uncovered_time) = self.uncovered_times.remove(&id.process)
             {
-                ledger.close(&mut self.coverage);
+                uncovered_time.close(&mut self.coverage);
             }
             events.push(TaskEvent::Ended { task: id, parent: task.parent });
         }

@@ -78,3 +78,12 @@ fn an_empty_recording_is_valid_and_comes_with_advice() {
     });
     assert!(empty);
 }
+
+#[test]
+fn a_link_to_a_new_file_stays_a_link() {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink("new.data", sandbox.path("perf.data")).unwrap();
+    succeed(&mut sandbox.recorder("true"));
+    assert!(sandbox.path("perf.data").is_symlink());
+    assert!(fs::read(sandbox.path("new.data")).unwrap().starts_with(b"PERFILE2"));
+}

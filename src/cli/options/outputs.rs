@@ -60,8 +60,11 @@ impl Options {
         let mut taken = Vec::new();
         for (index, (path, destination)) in paths.iter().zip(destinations).enumerate() {
             let refuse = |problem: &str, fix: &str| Err(Error::new(problem).in_file(path).fix(fix));
-            let is_stdout_twice = *path == STDOUT && paths[..index].contains(path);
-            if destination.is_character_device() && !is_stdout_twice {
+            let refuse_second = || refuse("two outputs would go here", "give each a path of its own");
+            if *path == STDOUT && paths[..index].contains(path) {
+                return refuse_second();
+            }
+            if destination.is_character_device() {
                 continue;
             }
             let identity = destination.identity().map_err(|error| cannot_write(path, error.into()))?;
@@ -72,7 +75,7 @@ impl Options {
                 return refuse(problem, "write that output to a file of its own");
             }
             if taken.contains(&identity) {
-                return refuse("two outputs would go here", "give each a path of its own");
+                return refuse_second();
             }
             if originals.contains(&identity) || !is_profile && derived.contains(&identity) {
                 return refuse("the output would replace this input", "choose another path");
