@@ -107,7 +107,9 @@ fn a_closed_pipe_ends_the_run_quietly() {
 #[test]
 fn ctrl_c_leaves_the_earlier_profile_whole() {
     let scratch = folder_with_earlier_output();
-    let invocation = Invocation::profgen(scratch.path()).arg("--binary").arg(DEMO.path("demo"));
+    // A shell starts background jobs with the signal ignored, and the tests may be one.
+    let invocation = Invocation::new("env", scratch.path()).arg("--default-signal=INT").arg(PROFGEN);
+    let invocation = invocation.arg("--binary").arg(DEMO.path("demo"));
     let mut child = invocation.flags("--perf - -o").arg(OUTPUT).command().stdin(Stdio::piped()).spawn().unwrap();
     // The trace is larger than a pipe, so this write returns only once profgen is reading. It then waits for more.
     let mut stdin = child.stdin.take().unwrap();
