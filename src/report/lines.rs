@@ -1,4 +1,5 @@
-//! The source lines in which most instructions were executed, by innermost function.
+//! Takes the sampled ranges and the DWARF, and gives the source lines in which most instructions were executed, by
+//! innermost function.
 //!
 //! They come from the sampled addresses, because a profile has no files, and one keyed by probes has no lines.
 
@@ -7,6 +8,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use serde::Serialize;
 
+use crate::base::address::CodeAddress;
 use crate::base::error::Result;
 use crate::base::{add, sum};
 use crate::binary::Binary;
@@ -18,26 +20,34 @@ use crate::formats::elf::symbols::canonical_name;
 use crate::model::symbols::sampled::SampledCode;
 use crate::model::symbols::spans::{Span, sweep};
 
-/// Only the most often executed instructions are looked up.
-const INSTRUCTIONS: usize = 50_000;
+/// Only this many of the most often executed instructions are looked up.
+const MOST_INSTRUCTIONS: usize = 50_000;
 const LINES_PER_FUNCTION: usize = 3;
 /// A path keeps this many of its last components.
 const PATH_COMPONENTS: usize = 3;
 
-#[derive(Default)]
 pub struct HotLines {
+    /// The key is what [`function_key`] makes of a symbol.
     by_function: HashMap<Vec<u8>, FunctionLines>,
+    /// A sentence that says how much the lines cover, or why there are none.
     pub note: String,
 }
 
-/// Executed instructions by file and line. Those that the compiler gave no line are under `None`.
-type FunctionLines = HashMap<Option<(String, u32)>, u64>;
+/// How many instructions were executed in each line. Those that the compiler gave no line are under `None`.
+type FunctionLines = HashMap<Option<SourceLine>, u64>;
 
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct SourceLine {
+    file: String,
+    line: u32,
+}
+
+/// A line as the page shows it.
 #[derive(Serialize)]
 pub struct Line {
     file: String,
     line: u32,
-    /// Of the function's executed instructions.
+    /// The line's share of the function's executed instructions.
     share: f32,
 }
 
@@ -48,55 +58,94 @@ impl HotLines {
     }
 
     pub fn absent(cause: impl std::fmt::Display) -> Self {
-        Self { note: format!("There are no source lines: {cause}."), ..Self::default() }
+        Self { by_function: HashMap::default(), note: format!("There are no source lines: {cause}.") }
     }
 
+    /// The hottest lines of a function, hottest first.
     pub fn of_function(&self, symbol: &[u8]) -> Vec<Line> {
-        let Some(counts) = self.by_function.get(key(symbol)) else { return Vec::new() };
-        let all = sum(counts.values().copied()) as f32;
-        let mut lines: Vec<_> =
-            counts.iter().filter_map(|(place, &count)| Some((Reverse(count), place.as_ref()?))).collect();
-        lines.sort_unstable();
-        let hottest = lines.into_iter().take(LINES_PER_FUNCTION);
+        let Some(counts) = self.by_function.get(function_key(symbol)) else { return Vec::new() };
+        let function_count = sum(counts.values().copied());
+
+        let mut known_lines = Vec::new();
+        for (source, &count) in counts {
+            if let Some(source) = source {
+                known_lines.push((source, count));
+            }
+        }
+        known_lines.sort_unstable_by_key(|&(source, count)| (Reverse(count), source));
+
+        let mut hottest = Vec::new();
+        for (source, count) in known_lines.into_iter().take(LINES_PER_FUNCTION) {
+            let share = count as f32 / function_count as f32;
+            hottest.push(Line { file: shorten_path(&source.file).to_owned(), line: source.line, share });
+        }
         hottest
-            .map(|(count, (file, line))| Line { file: tail(file), line: *line, share: count.0 as f32 / all })
-            .collect()
     }
 
     fn look_up(binary: &Binary, sampled: &SampledCode) -> Result<Self> {
-        let mut spans = Vec::new();
-        let ranges = sampled.ranges.iter().map(|range| (range.extent(), range.count));
-        sweep(ranges, &mut Vec::new(), |span| spans.push(span));
-        spans.retain(|span| span.count != 0);
-        spans.sort_by_key(|span| Reverse(span.count));
-        let executed = |span: &Span| span.count.saturating_mul(binary.code.count_instructions(span.range.clone()));
-        let all = sum(spans.iter().map(executed));
-
-        let instructions =
-            spans.iter().flat_map(|span| binary.code.instructions(span.range.clone()).map(|at| (at, span.count)));
-        let mut hottest: Vec<_> = instructions.take(INSTRUCTIONS).collect();
+        let spans = spans_by_count(sampled);
+        let executed_in = |span: &Span| span.count.saturating_mul(binary.code.count_instructions(span.range.clone()));
+        let executed = sum(spans.iter().map(executed_in));
+        let mut instructions = first_instructions(binary, &spans);
         // In address order, the DWARF's pages are read once.
-        hottest.sort_unstable();
+        instructions.sort_unstable();
 
-        let (locator, mut this, mut found) = (Locator::new(&binary.debug_info)?, Self::default(), 0);
-        for (address, count) in hottest {
-            let Some(frame) = locator.frames(address)?.next().transpose()? else { continue };
-            let Some(function) = frame.function else { continue };
-            let place = frame.location.and_then(|location| Some((location.file?.to_owned(), location.line?)));
-            let symbol = key(function.raw_name()?.as_bytes()).to_vec();
-            add(this.by_function.entry(symbol).or_default().entry(place).or_default(), count);
-            add(&mut found, count);
+        let locator = Locator::new(&binary.debug_info)?;
+        let mut by_function: HashMap<Vec<u8>, FunctionLines> = HashMap::default();
+        let mut covered = 0;
+        for (address, count) in instructions {
+            let Some(innermost) = locator.frames(address)?.next().transpose()? else { continue };
+            let Some(function) = innermost.function else { continue };
+            let key = function_key(function.raw_name()?.as_bytes()).to_vec();
+            let source = innermost.location.and_then(SourceLine::of);
+            let lines = by_function.entry(key).or_default();
+            add(lines.entry(source).or_default(), count);
+            add(&mut covered, count);
         }
-        this.note = format!("Source lines cover {} of the executed instructions.", percent(found, all));
-        Ok(this)
+        let note = format!("Source lines cover {} of the executed instructions.", percent(covered, executed));
+        Ok(Self { by_function, note })
     }
 }
 
-/// The parts and clones of a function share its lines.
-fn key(symbol: &[u8]) -> &[u8] {
-    source_name(canonical_name(symbol)).0
+impl SourceLine {
+    fn of(location: addr2line::Location) -> Option<Self> {
+        Some(Self { file: location.file?.to_owned(), line: location.line? })
+    }
 }
 
-fn tail(path: &str) -> String {
-    path.rmatch_indices('/').nth(PATH_COMPONENTS - 1).map_or(path, |(slash, _)| &path[slash + 1..]).to_owned()
+/// The executed code in pieces that do not overlap, the most often executed first.
+fn spans_by_count(sampled: &SampledCode) -> Vec<Span> {
+    let mut spans = Vec::new();
+    let ranges = sampled.ranges.iter().map(|range| (range.extent(), range.count));
+    sweep(ranges, &mut Vec::new(), |span| spans.push(span));
+    spans.retain(|span| span.count != 0);
+    spans.sort_by_key(|span| Reverse(span.count));
+    spans
+}
+
+/// The address and the count of each instruction in `spans`, up to [`MOST_INSTRUCTIONS`] of them.
+fn first_instructions(binary: &Binary, spans: &[Span]) -> Vec<(CodeAddress, u64)> {
+    let mut instructions = Vec::new();
+    for span in spans {
+        for address in binary.code.instructions(span.range.clone()) {
+            if instructions.len() == MOST_INSTRUCTIONS {
+                return instructions;
+            }
+            instructions.push((address, span.count));
+        }
+    }
+    instructions
+}
+
+/// The name of the function in the source, so that its parts and clones share its lines.
+fn function_key(symbol: &[u8]) -> &[u8] {
+    let (name, _) = source_name(canonical_name(symbol));
+    name
+}
+
+fn shorten_path(path: &str) -> &str {
+    match path.rmatch_indices('/').nth(PATH_COMPONENTS - 1) {
+        Some((slash, _)) => &path[slash + 1..],
+        None => path,
+    }
 }

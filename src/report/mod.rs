@@ -1,4 +1,7 @@
-//! The page of `--report`: the account, a flame graph and the hot functions, in one bounded file.
+//! Takes the account of a run and its profiles, and gives one HTML page with the account, a flame graph and the hot
+//! functions. The page needs no other file, and its size is bounded however large the profiles are.
+//!
+//! What a part shows is gone by the end of the run, so each is gathered early into a [`Digest`]:
 //!
 //! | Part | Taken from | When |
 //! | --- | --- | --- |
@@ -22,8 +25,8 @@ use serde::Serialize;
 use crate::diagnose::Account;
 use crate::model::profile::Profile;
 
-/// Names of templates run to kilobytes, which would outweigh the rest of the page.
-const NAME_CHARS: usize = 200;
+/// Names of templates can be kilobytes long, which would outweigh the rest of the page.
+const MOST_NAME_CHARS: usize = 200;
 
 /// What the page shows of one profile.
 #[derive(Serialize)]
@@ -43,28 +46,30 @@ impl Digest {
     }
 }
 
+/// The JSON that the scripts of the page get.
 #[derive(Serialize)]
 struct Page<'a> {
     account: &'a Account,
-    /// One for each of the account's profiles.
+    /// There is one for each of the account's profiles.
     sections: Vec<Section<'a>>,
 }
 
 #[derive(Serialize)]
 struct Section<'a> {
     mode: String,
+    /// Why samples were dropped: a number of samples, and the words for their cause.
     causes: Vec<(u64, &'static str)>,
     digest: Option<&'a Digest>,
 }
 
 /// `digests` has one for each of the account's profiles, or none at all if they are unsymbolized.
 pub fn write(out: &mut impl Write, account: &Account, digests: &[Digest]) -> io::Result<()> {
-    let sections = account.profiles.iter().enumerate().map(|(index, profile)| Section {
-        mode: profile.mode(),
-        causes: profile.samples.dropped.causes(profile.basic_events).collect(),
-        digest: digests.get(index),
-    });
-    let json = serde_json::to_string(&Page { account, sections: sections.collect() })?;
+    let mut sections = Vec::new();
+    for (index, profile) in account.profiles.iter().enumerate() {
+        let causes = profile.samples.dropped.causes(profile.basic_events).collect();
+        sections.push(Section { mode: profile.mode(), causes, digest: digests.get(index) });
+    }
+    let json = serde_json::to_string(&Page { account, sections })?;
     write!(
         out,
         include_str!("page/template.html"),
@@ -80,10 +85,10 @@ pub fn write(out: &mut impl Write, account: &Account, digests: &[Digest]) -> io:
     )
 }
 
-/// A symbol as people read it.
+/// A symbol as people read it: demangled, and cut if it is very long.
 fn display_name(symbol: &[u8]) -> String {
     let mut name = addr2line::demangle_auto(String::from_utf8_lossy(symbol), None).into_owned();
-    if let Some((end, _)) = name.char_indices().nth(NAME_CHARS) {
+    if let Some((end, _)) = name.char_indices().nth(MOST_NAME_CHARS) {
         name.replace_range(end.., "…");
     }
     name

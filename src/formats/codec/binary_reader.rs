@@ -1,14 +1,13 @@
-//! Reads the binary format and the extensible one.
+//! Takes a whole file in the binary format or the extensible one, and gives the profile in it.
+//!
+//! `sections` draws the layout of the file, and `binary_records` that of each profile. The formats have no checksum,
+//! so the sum in the file's summary is compared with the counts instead.
 
-use std::borrow::Cow;
-use std::io::Read;
-
-use gimli::{EndianSlice, LittleEndian, Reader as _};
-
-use super::sections::*;
+use super::binary_input::{Input, malformed, section_contents};
+use super::sections::{self, SectionHeader};
 use super::{Doubt, Stored};
 use crate::base::error::{Error, Result};
-use crate::base::{limits, sum};
+use crate::base::{add, limits, sum};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{Guid, NameId, Names};
 use crate::model::profile::samples::{Counted, Samples};
@@ -17,217 +16,224 @@ use crate::model::profile::tree::{NodeId, Tree};
 use crate::model::profile::{Profile, Structure, Traits};
 use crate::model::settings::{Format, NEWEST_VERSION, OLDEST_VERSION};
 
+/// `file` starts with the magic number of one of the two formats.
 pub fn read(file: &[u8], names: Names) -> Result<Stored> {
-    let mut input = Input::new(&file[MAGIC_LEN..]);
-    let version = input.number()?;
-    if !(OLDEST_VERSION..=NEWEST_VERSION).contains(&version) {
-        let known = format!("{OLDEST_VERSION} to {NEWEST_VERSION}");
-        return Err(Error::new(format_args!("the profile has version {version}, and profgen reads versions {known}"))
-            .fix("convert it with `llvm-profdata merge --sample --text`"));
-    }
-    let profile = Profile::new(Structure::Nested, Traits::default(), Tree::new(names));
-    let mut reader = Reader { profile, names: Vec::new(), contexts: Vec::new(), has_vtables: false, stated_sum: None };
-    if format_of(file) == Some(Format::Binary) {
-        let mut read_all = || {
-            reader.stated_sum = Some(input.summary_sum()?);
-            reader.name_table(&mut input, 0)?;
-            reader.profiles(&mut input)
-        };
-        read_all().map_err(|error| error.at(format_args!("byte {}", file.len() - input.0.len())))?;
-        return Ok(reader.finish());
-    }
-    for _ in 0..input.word()? {
-        let (kind, flags, offset, size) = (input.word()?, input.word()?, input.word()?, input.word()?);
-        let stored = file.get(offset as usize..).and_then(|rest| rest.get(..size as usize)).ok_or_else(malformed);
-        let outcome = stored.and_then(|stored| reader.section(kind, flags, &mut Input::new(&inflate(stored, flags)?)));
-        outcome.map_err(|error| error.at(format_args!("the section at byte {offset}")))?;
-    }
-    Ok(reader.finish())
-}
+    let mut input = Input::new(&file[sections::MAGIC_LEN..]);
+    check_version(input.number()?)?;
 
-fn malformed() -> Error {
-    Error::new("the profile is cut short or damaged")
-}
-
-fn inflate(stored: &[u8], flags: u64) -> Result<Cow<'_, [u8]>> {
-    if flags & COMPRESSED == 0 || stored.is_empty() {
-        return Ok(stored.into());
-    }
-    let mut input = Input::new(stored);
-    let (len, _stored_len) = (input.number()?, input.number()?);
-    if len > limits::INFLATED_PROFILE_BYTES {
-        return Err(Error::new(format_args!(
-            "it inflates past the limit of {} GiB",
-            limits::INFLATED_PROFILE_BYTES >> 30
-        )));
-    }
-    let mut bytes = Vec::new();
-    // Asking for a byte more makes the decoder go on to the stream's checksum.
-    flate2::bufread::ZlibDecoder::new(input.0.slice())
-        .take(len + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|_| malformed())?;
-    if bytes.len() as u64 == len { Ok(bytes.into()) } else { Err(malformed()) }
-}
-
-struct Input<'a>(EndianSlice<'a, LittleEndian>);
-
-impl<'a> Input<'a> {
-    fn new(bytes: &'a [u8]) -> Self {
-        Self(EndianSlice::new(bytes, LittleEndian))
-    }
-
-    fn number(&mut self) -> Result<u64> {
-        self.0.read_uleb128().map_err(|_| malformed())
-    }
-
-    fn word(&mut self) -> Result<u64> {
-        self.0.read_u64().map_err(|_| malformed())
-    }
-
-    fn location(&mut self) -> Result<Location> {
-        let mut part = || self.0.read_uleb128_u32().map_err(|_| malformed());
-        Ok(Location { line: part()?, discriminator: part()? })
-    }
-
-    /// The item of `table` whose index is next.
-    fn item<T: Copy>(&mut self, table: &[T]) -> Result<T> {
-        table.get(self.number()? as usize).copied().ok_or_else(malformed)
-    }
-
-    /// Reads a summary, and returns what it gives as the sum of all counts.
-    fn summary_sum(&mut self) -> Result<u64> {
-        let sum = self.number()?;
-        // The largest count and head count, and the numbers of counts and functions.
-        for _ in 0..4 {
-            self.number()?;
+    let mut reader = Reader::new(names);
+    if sections::format_of(file) == Some(Format::Binary) {
+        let outcome = reader.plain_file(&mut input);
+        let position = file.len() - input.remaining();
+        outcome.map_err(|error| error.at(format_args!("byte {position}")))?;
+    } else {
+        let section_count = input.word()?;
+        for _ in 0..section_count {
+            let header = input.section_header()?;
+            let outcome = reader.section(file, header);
+            outcome.map_err(|error| error.at(format_args!("the section at byte {}", header.offset)))?;
         }
-        let cutoffs = self.number()?;
-        for _ in 0..cutoffs.saturating_mul(3) {
-            self.number()?;
-        }
-        Ok(sum)
     }
+    let doubt = reader.stated_sum.and_then(|stated| check_sum(&reader.profile, stated));
+    Ok(Stored { profile: reader.profile, doubt })
+}
+
+fn check_version(version: u64) -> Result<()> {
+    if (OLDEST_VERSION..=NEWEST_VERSION).contains(&version) {
+        return Ok(());
+    }
+    let known = format!("{OLDEST_VERSION} to {NEWEST_VERSION}");
+    let error = Error::new(format_args!("the profile has version {version}, and profgen reads versions {known}"));
+    Err(error.fix("convert it with `llvm-profdata merge --sample --text`"))
+}
+
+/// A file does not say which of LLVM's three ways to add up its counts was used, so any of them will do.
+fn check_sum(profile: &Profile, stated: u64) -> Option<Doubt> {
+    let found = Summary::of(profile, false).sum;
+    let with_merged_contexts = || Summary::of(profile, true).sum;
+    if stated == found || stated == with_merged_contexts() || stated == sum_without_inlinees(profile) {
+        return None;
+    }
+    Some(Doubt::WrongSum { stated, found })
+}
+
+/// LLVM leaves inlinees out of the sum if they were also added to their base profiles.
+fn sum_without_inlinees(profile: &Profile) -> u64 {
+    let mut total = 0;
+    for node in profile.top_level() {
+        if let Some(samples) = profile.samples(node) {
+            add(&mut total, sum(samples.body().map(|(_, count)| count)));
+        }
+    }
+    total
 }
 
 struct Reader {
     profile: Profile,
-    names: Vec<NameId>,
-    contexts: Vec<NodeId>,
+    /// The file refers to names by their index here.
+    name_table: Vec<NameId>,
+    /// The file refers to contexts by their index here.
+    context_table: Vec<NodeId>,
+    /// Whether each body ends with counts of virtual tables.
     has_vtables: bool,
+    /// The sum of all counts, as the file's summary gives it.
     stated_sum: Option<u64>,
 }
 
 impl Reader {
-    fn finish(self) -> Stored {
-        let doubt = self.stated_sum.and_then(|stated| self.check_sum(stated));
-        Stored { profile: self.profile, doubt }
+    fn new(names: Names) -> Self {
+        let profile = Profile::new(Structure::Nested, Traits::default(), Tree::new(names));
+        Self { profile, name_table: Vec::new(), context_table: Vec::new(), has_vtables: false, stated_sum: None }
     }
 
-    /// A file does not say which of LLVM's three ways to add up its counts was used, so any of them will do.
-    fn check_sum(&self, stated: u64) -> Option<Doubt> {
-        let profile = &self.profile;
-        let found = Summary::of(profile, false).sum;
-        let with_merged_contexts = || Summary::of(profile, true).sum;
-        // Inlinees are left out if they were also added to their base profiles.
-        let without_inlinees = || {
-            let top_level = profile.top_level().into_iter().filter_map(|node| profile.samples(node));
-            sum(top_level.flat_map(|samples| samples.body()).map(|(_, count)| count))
-        };
-        let is_right = stated == found || stated == with_merged_contexts() || stated == without_inlinees();
-        (!is_right).then_some(Doubt::WrongSum { stated, found })
+    /// Reads all that follows the version in the plain format.
+    fn plain_file(&mut self, input: &mut Input) -> Result<()> {
+        self.summary(input, 0)?;
+        self.name_table(input, 0)?;
+        self.profiles(input)
     }
 
-    fn section(&mut self, kind: u64, flags: u64, input: &mut Input) -> Result<()> {
-        match kind {
-            SUMMARY => {
-                self.profile.structure =
-                    if flags & SUMMARY_FULL_CONTEXTS != 0 { Structure::Contexts } else { Structure::Nested };
-                self.profile.traits.is_preinlined = flags & SUMMARY_PREINLINED != 0;
-                self.has_vtables = flags & SUMMARY_VTABLES != 0;
-                self.stated_sum = Some(input.summary_sum()?);
-            }
-            NAME_TABLE => self.name_table(input, flags)?,
-            CONTEXT_TABLE if !input.0.is_empty() => self.context_table(input)?,
-            PROFILES => self.profiles(input)?,
-            METADATA => {
-                self.profile.traits.is_probe_based = flags & METADATA_CHECKSUMS != 0;
-                while !input.0.is_empty() {
-                    let node = self.top_level(input)?;
-                    self.metadata(input, node, flags, 0)?;
-                }
-            }
-            _ => {}
+    fn section(&mut self, file: &[u8], header: SectionHeader) -> Result<()> {
+        let contents = section_contents(file, header)?;
+        let input = &mut Input::new(&contents);
+        match header.kind {
+            sections::SUMMARY => self.summary(input, header.flags),
+            sections::NAME_TABLE => self.name_table(input, header.flags),
+            sections::CONTEXT_TABLE => self.context_table(input),
+            sections::PROFILES => self.profiles(input),
+            sections::METADATA => self.metadata_section(input, header.flags),
+            // The offsets, the symbol list and unknown sections hold no counts.
+            _ => Ok(()),
+        }
+    }
+
+    /// Only the flags and the sum are kept, since the rest can be computed again.
+    fn summary(&mut self, input: &mut Input, flags: u64) -> Result<()> {
+        let has_contexts = flags & sections::SUMMARY_FULL_CONTEXTS != 0;
+        self.profile.structure = if has_contexts { Structure::Contexts } else { Structure::Nested };
+        self.profile.traits.is_preinlined = flags & sections::SUMMARY_PREINLINED != 0;
+        self.has_vtables = flags & sections::SUMMARY_VTABLES != 0;
+
+        self.stated_sum = Some(input.number()?);
+        let _largest_count = input.number()?;
+        let _largest_head = input.number()?;
+        let _counts = input.number()?;
+        let _functions = input.number()?;
+        let percentile_count = input.number()?;
+        for _ in 0..percentile_count {
+            let _cutoff = input.number()?;
+            let _min_count = input.number()?;
+            let _counts = input.number()?;
         }
         Ok(())
     }
 
     fn name_table(&mut self, input: &mut Input, flags: u64) -> Result<()> {
         let names = &mut self.profile.tree.names;
-        names.are_hashes = flags & NAMES_MD5 != 0;
-        names.hide_unique_suffixes = names.are_hashes && flags & NAMES_UNIQUE_SUFFIXES != 0;
-        self.names.clear();
-        for _ in 0..input.number()? {
-            self.names.push(match (names.are_hashes, flags & NAMES_FIXED_LENGTH_MD5 != 0) {
-                (true, true) => names.intern_guid(Guid(input.word()?)),
-                (true, false) => names.intern_guid(Guid(input.number()?)),
-                (false, _) => names.intern(input.0.read_null_terminated_slice().map_err(|_| malformed())?.slice()),
-            });
+        names.are_hashes = flags & sections::NAMES_MD5 != 0;
+        names.hide_unique_suffixes = names.are_hashes && flags & sections::NAMES_UNIQUE_SUFFIXES != 0;
+        let has_fixed_length = flags & sections::NAMES_FIXED_LENGTH_MD5 != 0;
+
+        self.name_table.clear();
+        let name_count = input.number()?;
+        for _ in 0..name_count {
+            let name = if names.are_hashes {
+                let hash = if has_fixed_length { input.word()? } else { input.number()? };
+                names.intern_guid(Guid(hash))
+            } else {
+                names.intern(input.string()?)
+            };
+            self.name_table.push(name);
         }
         Ok(())
     }
 
     fn context_table(&mut self, input: &mut Input) -> Result<()> {
-        for _ in 0..input.number()? {
-            let len = Some(input.number()?).filter(|&len| len <= limits::CONTEXT_DEPTH as u64).ok_or_else(malformed)?;
-            let mut frames =
-                (0..len).map(|_| Ok((input.item(&self.names)?, input.location()?))).collect::<Result<Vec<_>>>()?;
-            let (leaf, _) = frames.pop().ok_or_else(malformed)?;
-            self.contexts.push(self.profile.tree.context(Tree::ROOT, frames, leaf));
+        if input.is_empty() {
+            return Ok(());
+        }
+        let context_count = input.number()?;
+        for _ in 0..context_count {
+            let node = self.context(input)?;
+            self.context_table.push(node);
         }
         Ok(())
     }
 
+    fn context(&mut self, input: &mut Input) -> Result<NodeId> {
+        let frame_count = input.number()?;
+        if frame_count > limits::CONTEXT_DEPTH as u64 {
+            return Err(malformed());
+        }
+        let mut frames = Vec::new();
+        for _ in 0..frame_count {
+            let name = input.item_of(&self.name_table)?;
+            let call = input.location()?;
+            frames.push((name, call));
+        }
+        let (leaf, _) = frames.pop().ok_or_else(malformed)?;
+        Ok(self.profile.tree.context(Tree::ROOT, frames, leaf))
+    }
+
     fn profiles(&mut self, input: &mut Input) -> Result<()> {
-        while !input.0.is_empty() {
-            let (head, node) = (input.number()?, self.top_level(input)?);
+        while !input.is_empty() {
+            let head = input.number()?;
+            let node = self.top_level_node(input)?;
             self.body(input, node, head, 0)?;
         }
         Ok(())
     }
 
-    fn top_level(&mut self, input: &mut Input) -> Result<NodeId> {
+    /// Reads the key of a top-level profile, and returns its node.
+    fn top_level_node(&mut self, input: &mut Input) -> Result<NodeId> {
         match self.profile.structure {
-            Structure::Contexts => input.item(&self.contexts),
-            Structure::Nested => Ok(self.profile.tree.base(input.item(&self.names)?)),
+            Structure::Contexts => input.item_of(&self.context_table),
+            Structure::Nested => {
+                let name = input.item_of(&self.name_table)?;
+                Ok(self.profile.tree.base(name))
+            }
         }
     }
 
-    fn inlinee(&mut self, input: &mut Input, parent: NodeId, depth: usize) -> Result<NodeId> {
-        super::check_nesting(self.profile.structure, depth + 1)?;
-        let (call, name) = (input.location()?, input.item(&self.names)?);
+    /// Reads the location and the name of an inlinee, and returns its node. `depth` is that of the inlinee.
+    fn inlinee_node(&mut self, input: &mut Input, parent: NodeId, depth: usize) -> Result<NodeId> {
+        super::check_nesting(self.profile.structure, depth)?;
+        let call = input.location()?;
+        let name = input.item_of(&self.name_table)?;
         Ok(self.profile.tree.child(parent, name, call))
     }
 
+    /// Reads the counts of a node that is `depth` levels of inlining down, and those of its inlinees.
     fn body(&mut self, input: &mut Input, node: NodeId, head: u64, depth: usize) -> Result<()> {
-        let mut samples = Samples { total: input.number()?, head, ..Samples::default() };
-        for _ in 0..input.number()? {
+        let total = input.number()?;
+        let mut samples = Samples { total, head, ..Samples::default() };
+
+        let location_count = input.number()?;
+        for _ in 0..location_count {
             let location = input.location()?;
-            samples.push(location, Counted::Executions, input.number()?);
+            let executions = input.number()?;
+            samples.push(location, Counted::Executions, executions);
             self.named_counts(input, &mut samples, location, Counted::Calls)?;
         }
-        for _ in 0..input.number()? {
-            let inlinee = self.inlinee(input, node, depth)?;
+
+        let inlinee_count = input.number()?;
+        for _ in 0..inlinee_count {
+            let inlinee = self.inlinee_node(input, node, depth + 1)?;
             self.body(input, inlinee, 0, depth + 1)?;
         }
-        for _ in 0..if self.has_vtables { input.number()? } else { 0 } {
-            let location = input.location()?;
-            self.named_counts(input, &mut samples, location, Counted::Vtable)?;
+
+        if self.has_vtables {
+            let location_count = input.number()?;
+            for _ in 0..location_count {
+                let location = input.location()?;
+                self.named_counts(input, &mut samples, location, Counted::Vtable)?;
+            }
         }
         self.profile.accumulate(node, samples);
         Ok(())
     }
 
+    /// Reads a list of names with counts into `samples`. `counted` says whether they are callees or virtual tables.
     fn named_counts(
         &self,
         input: &mut Input,
@@ -235,23 +241,43 @@ impl Reader {
         location: Location,
         counted: fn(NameId) -> Counted,
     ) -> Result<()> {
-        for _ in 0..input.number()? {
-            samples.push(location, counted(input.item(&self.names)?), input.number()?);
+        let len = input.number()?;
+        for _ in 0..len {
+            let name = input.item_of(&self.name_table)?;
+            let count = input.number()?;
+            samples.push(location, counted(name), count);
+        }
+        Ok(())
+    }
+
+    fn metadata_section(&mut self, input: &mut Input, flags: u64) -> Result<()> {
+        self.profile.traits.is_probe_based = flags & sections::METADATA_CHECKSUMS != 0;
+        while !input.is_empty() {
+            let node = self.top_level_node(input)?;
+            self.metadata(input, node, flags, 0)?;
         }
         Ok(())
     }
 
     fn metadata(&mut self, input: &mut Input, node: NodeId, flags: u64, depth: usize) -> Result<()> {
-        self.profile.samples(node).ok_or_else(malformed)?;
-        if flags & METADATA_CHECKSUMS != 0 {
-            self.profile.accumulate(node, Samples { checksum: input.number()?, ..Samples::default() });
+        // The profiles come first, so the node should have its counts by now.
+        if self.profile.samples(node).is_none() {
+            return Err(malformed());
         }
-        if flags & METADATA_ATTRIBUTES != 0 {
-            self.profile.tree.set_attributes(node, input.number()? as u8);
+        if flags & sections::METADATA_CHECKSUMS != 0 {
+            let checksum = input.number()?;
+            self.profile.accumulate(node, Samples { checksum, ..Samples::default() });
         }
-        for _ in 0..if self.profile.structure == Structure::Nested { input.number()? } else { 0 } {
-            let inlinee = self.inlinee(input, node, depth)?;
-            self.metadata(input, inlinee, flags, depth + 1)?;
+        if flags & sections::METADATA_ATTRIBUTES != 0 {
+            let attributes = input.number()?;
+            self.profile.tree.set_attributes(node, attributes as u8);
+        }
+        if self.profile.structure == Structure::Nested {
+            let inlinee_count = input.number()?;
+            for _ in 0..inlinee_count {
+                let inlinee = self.inlinee_node(input, node, depth + 1)?;
+                self.metadata(input, inlinee, flags, depth + 1)?;
+            }
         }
         Ok(())
     }

@@ -1,4 +1,7 @@
-//! Contexts as text, `main:3 @ foo:1.2 @ bar`, and a walk over a tree's contexts in a format's order.
+//! Reads and writes a calling context as text, and walks over a tree's contexts in the order that a format wants.
+//!
+//! The text is `main:3 @ foo:1.2 @ bar`: each caller with the location of its call, outermost first, and then the
+//! function itself. Text profiles and unsymbolized counts both use it.
 
 use std::io::{self, Write};
 
@@ -15,28 +18,37 @@ pub const SEPARATOR: &str = " @ ";
 
 /// The text of each frame, outermost first.
 pub fn split(text: &[u8]) -> Result<Vec<&[u8]>> {
-    let frames: Vec<_> =
-        text.split_str(SEPARATOR).filter(|_| !text.is_empty()).take(limits::CONTEXT_DEPTH + 1).collect();
-    if frames.len() > limits::CONTEXT_DEPTH {
-        return Err(Error::limit(format_args!(
-            "a context has more frames than the limit of {}",
-            limits::CONTEXT_DEPTH
-        )));
+    if text.is_empty() {
+        return Ok(Vec::new());
+    }
+    let limit = limits::CONTEXT_DEPTH;
+    let frames: Vec<_> = text.split_str(SEPARATOR).take(limit + 1).collect();
+    if frames.len() > limit {
+        return Err(Error::limit(format_args!("a context has more frames than the limit of {limit}")));
     }
     Ok(frames)
 }
 
 /// Each frame's function and location. The last one's location is zero.
 pub fn parse(text: &[u8]) -> Result<Vec<(&[u8], Location)>> {
-    let mut frames = split(text)?;
-    let leaf = frames.pop().map(|name| (name, Location::default()));
-    let callers = frames.into_iter().map(|frame| {
-        let caller = frame.rsplit_once_str(":").and_then(|(name, location)| Some((name, Location::parse(location)?)));
-        caller.ok_or_else(|| Error::new("a frame of the context is not NAME:LINE"))
-    });
-    callers.chain(leaf.map(Ok)).collect()
+    let texts = split(text)?;
+    let Some((&leaf, callers)) = texts.split_last() else { return Ok(Vec::new()) };
+    let mut frames = Vec::with_capacity(texts.len());
+    for caller in callers {
+        let frame = parse_caller(caller).ok_or_else(|| Error::new("a frame of the context is not NAME:LINE"))?;
+        frames.push(frame);
+    }
+    frames.push((leaf, Location::default()));
+    Ok(frames)
 }
 
+/// Reads `NAME:LOCATION`, in which the name may hold colons.
+fn parse_caller(text: &[u8]) -> Option<(&[u8], Location)> {
+    let (name, location) = text.rsplit_once_str(":")?;
+    Some((name, Location::parse(location)?))
+}
+
+/// Writes a whole context. `callers` has the outermost first.
 pub fn write(
     out: &mut impl Write,
     names: &Names,
@@ -50,23 +62,40 @@ pub fn write(
     out.write_all(names.get(leaf))
 }
 
+/// Writes one caller's frame, and the separator after it.
 pub fn write_caller(out: &mut impl Write, name: &[u8], call: Option<Location>) -> io::Result<()> {
     out.write_all(name)?;
-    call.iter().try_for_each(|call| write!(out, ":{call}"))?;
+    if let Some(call) = call {
+        write!(out, ":{call}")?;
+    }
     out.write_all(SEPARATOR.as_bytes())
 }
 
-/// Visits each node that has a value, with its callers. Contexts are compared frame by frame, through `key`: a frame
-/// has a location if it is a caller's, and none if it is the last.
+/// Visits each node that has a value, with its callers.
+///
+/// Contexts come in the order of a dictionary whose letters are frames, and `key` gives the order of those. It gets a
+/// location for a caller's frame, and none for the last frame.
 pub fn walk<K: Ord, E>(
     tree: &Tree,
     key: &impl Fn(NameId, Option<Location>) -> K,
     visit: &mut impl FnMut(&[Frame], NodeId) -> Result<(), E>,
 ) -> Result<(), E> {
-    walk_siblings(tree, &tree.children(Tree::ROOT).collect::<Vec<_>>(), &mut Vec::new(), key, visit)
+    let outermost: Vec<NodeId> = tree.children(Tree::ROOT).collect();
+    walk_siblings(tree, &outermost, &mut Vec::new(), key, visit)
 }
 
-/// `siblings` all have the same callers.
+/// One way for a context to go on after the callers that are already fixed.
+#[derive(Clone, Copy)]
+struct Continuation {
+    /// The function of the next frame.
+    name: NameId,
+    /// Where that function makes a call. It is absent if the context ends in the function.
+    call: Option<Location>,
+    /// The node of the callee or, if there is no call, of the function.
+    node: NodeId,
+}
+
+/// Visits the contexts that start with `callers` and go on through one of `siblings`.
 fn walk_siblings<K: Ord, E>(
     tree: &Tree,
     siblings: &[NodeId],
@@ -74,20 +103,28 @@ fn walk_siblings<K: Ord, E>(
     key: &impl Fn(NameId, Option<Location>) -> K,
     visit: &mut impl FnMut(&[Frame], NodeId) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut next: Vec<((NameId, Option<Location>), NodeId)> = Vec::new();
+    let mut continuations = Vec::new();
     for &node in siblings {
-        next.extend(tree.value(node).map(|_| ((tree.name(node), None), node)));
-        next.extend(tree.children(node).map(|child| ((tree.name(node), Some(tree.frame(child).1)), child)));
+        let name = tree.name(node);
+        if tree.value(node).is_some() {
+            continuations.push(Continuation { name, call: None, node });
+        }
+        for child in tree.children(node) {
+            continuations.push(Continuation { name, call: Some(tree.call_location(child)), node: child });
+        }
     }
-    next.sort_by_cached_key(|&((name, call), _)| key(name, call));
-    for group in next.chunk_by(|a, b| a.0 == b.0) {
-        let ((name, Some(call)), _) = group[0] else {
-            visit(callers, group[0].1)?;
-            continue;
-        };
-        callers.push((name, call));
-        walk_siblings(tree, &group.iter().map(|&(_, node)| node).collect::<Vec<_>>(), callers, key, visit)?;
-        callers.pop();
+    continuations.sort_by_cached_key(|next| key(next.name, next.call));
+
+    for same_frame in continuations.chunk_by(|a, b| a.name == b.name && a.call == b.call) {
+        let Continuation { name, call, node } = same_frame[0];
+        if let Some(call) = call {
+            let callees: Vec<NodeId> = same_frame.iter().map(|next| next.node).collect();
+            callers.push((name, call));
+            walk_siblings(tree, &callees, callers, key, visit)?;
+            callers.pop();
+        } else {
+            visit(callers, node)?;
+        }
     }
     Ok(())
 }

@@ -1,9 +1,13 @@
-//! The order in which every format lists a profile.
+//! Takes a profile, and gives its parts in the order that every format lists them.
+//!
+//! The tree keeps nodes and names in the order that they happened to arrive. Sorting here is what makes the same input
+//! give the same bytes.
 
 use std::cmp::Reverse;
 use std::convert::Infallible;
 
 use super::context;
+use crate::base::id::{IdVec, id_type};
 use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Ranks};
@@ -11,74 +15,82 @@ use crate::model::profile::samples::{Counted, Entry, Packed};
 use crate::model::profile::tree::{NodeId, Tree};
 use crate::model::profile::{Profile, Structure};
 
+id_type! {
+    /// The position of a top-level profile in [`Listing::by_context`].
+    pub TopLevelId
+}
+
 pub struct Listing<'a> {
     pub profile: &'a Profile,
     pub sorted_names: Vec<NameId>,
     ranks: Ranks,
-    /// The top-level profiles, by name or by context.
-    pub by_context: Vec<NodeId>,
-    /// Indexes into `by_context`, by descending total.
-    pub by_total: Vec<u32>,
-    /// By node, if contexts stand alone.
-    parents: Vec<NodeId>,
+    /// The top-level profiles, sorted by name or by context.
+    pub by_context: IdVec<TopLevelId, NodeId>,
+    /// The top-level profiles by descending total, which is the order that they are written in.
+    pub by_total: Vec<TopLevelId>,
+    /// The parent of each node. It is empty for a nested profile, which has no contexts to spell out.
+    parents: IdVec<NodeId, NodeId>,
 }
 
-/// One location of a body.
-pub struct Site<'a> {
+/// The count of a callee or of a virtual table.
+#[derive(Clone, Copy)]
+pub struct NamedCount {
+    pub name: NameId,
+    pub count: u64,
+}
+
+/// All that is counted at one location of a function.
+pub struct LocationCounts<'a> {
     pub location: Location,
-    /// Absent if the location has only vtable counts.
-    pub count: Option<u64>,
-    /// By descending count.
-    pub calls: &'a [(NameId, u64)],
-    /// By name.
-    pub vtables: &'a [(NameId, u64)],
+    /// It is absent if the location has only counts of virtual tables.
+    pub executions: Option<u64>,
+    /// They are sorted by descending count.
+    pub calls: &'a [NamedCount],
+    /// They are sorted by name.
+    pub vtables: &'a [NamedCount],
+}
+
+/// The counts of virtual tables at one location, kept for later because the formats list them after the inlinees.
+pub struct VtableCounts {
+    pub location: Location,
+    pub counts: Vec<NamedCount>,
 }
 
 impl<'a> Listing<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let (tree, sorted_names) = (&profile.tree, profile.names().sorted());
+        let sorted_names = profile.names().sorted();
         let ranks = Ranks::of(&sorted_names, sorted_names.len());
-        let (mut by_context, mut parents) = (Vec::new(), Vec::new());
-        if profile.structure == Structure::Nested {
-            by_context = profile.top_level();
-            by_context.sort_unstable_by_key(|&node| ranks.get(tree.name(node)));
-        } else {
-            let Ok(()) = context::walk(tree, &|name, call| (ranks.get(name), call), &mut |_, node| {
-                by_context.push(node);
-                Ok::<_, Infallible>(())
-            });
-            parents = vec![Tree::ROOT; tree.len()];
-            tree.for_each_under(Tree::ROOT, &mut |node| {
-                tree.children(node).for_each(|child| parents[child.0 as usize] = node)
-            });
-        }
-        let mut by_total: Vec<u32> = (0..by_context.len() as u32).collect();
-        by_total.sort_by_key(|&index| Reverse(profile.total(by_context[index as usize])));
+        let by_context = sort_top_level(profile, &ranks);
+        let parents = match profile.structure {
+            Structure::Nested => IdVec::new(),
+            Structure::Contexts => find_parents(&profile.tree),
+        };
+        // The sort is stable, so equal totals stay in the order of their contexts.
+        let mut by_total: Vec<TopLevelId> = by_context.keys().collect();
+        by_total.sort_by_key(|&id| Reverse(profile.total(by_context[id])));
         Self { profile, sorted_names, ranks, by_context, by_total, parents }
     }
 
-    /// The top-level profiles in the order that they are written, each with its index in `by_context`.
-    pub fn top_level(&self) -> impl Iterator<Item = (u32, NodeId)> {
-        self.by_total.iter().map(|&index| (index, self.by_context[index as usize]))
-    }
-
-    /// A node of a nested profile always has samples.
+    /// Every node that is listed has samples. Any other would count as empty.
     pub fn samples(&self, node: NodeId) -> Packed<'a> {
         self.profile.samples(node).unwrap_or(Packed::new(&[]))
     }
 
-    /// The callers of a context, outermost first.
+    /// The callers of a context, outermost first. A node of a nested profile has none.
     pub fn callers(&self, mut node: NodeId) -> Vec<Frame> {
-        let (tree, mut callers) = (&self.profile.tree, Vec::new());
-        while let Some(&parent) = self.parents.get(node.0 as usize).filter(|&&parent| parent != Tree::ROOT) {
-            callers.push((tree.name(parent), tree.frame(node).1));
+        let tree = &self.profile.tree;
+        let mut callers = Vec::new();
+        while let Some(&parent) = self.parents.get(node)
+            && parent != Tree::ROOT
+        {
+            callers.push((tree.name(parent), tree.call_location(node)));
             node = parent;
         }
         callers.reverse();
         callers
     }
 
-    /// By location, then by name.
+    /// The inlinees of a node, sorted by location and then by name.
     pub fn inlinees(&self, node: NodeId) -> Vec<NodeId> {
         let mut inlinees: Vec<NodeId> = self.profile.inlinees(node).collect();
         inlinees.sort_unstable_by_key(|&inlinee| {
@@ -88,24 +100,56 @@ impl<'a> Listing<'a> {
         inlinees
     }
 
-    pub fn for_each_site<E>(&self, node: NodeId, mut visit: impl FnMut(Site) -> Result<(), E>) -> Result<(), E> {
+    /// Visits the locations of a node's own code in ascending order.
+    pub fn for_each_location<E>(
+        &self,
+        node: NodeId,
+        mut visit: impl FnMut(LocationCounts) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut entries = self.samples(node).entries().peekable();
-        let (mut calls, mut vtables) = (Vec::new(), Vec::new());
+        let mut calls = Vec::new();
+        let mut vtables = Vec::new();
         while let Some(&Entry { location, .. }) = entries.peek() {
-            let mut count = None;
-            while let Some(entry) = entries.next_if(|entry| entry.location == location) {
-                match entry.counted {
-                    Counted::Executions => count = Some(entry.count),
-                    Counted::Calls(name) => calls.push((name, entry.count)),
-                    Counted::Vtable(name) => vtables.push((name, entry.count)),
+            let mut executions = None;
+            while let Some(Entry { counted, count, .. }) = entries.next_if(|entry| entry.location == location) {
+                match counted {
+                    Counted::Executions => executions = Some(count),
+                    Counted::Calls(name) => calls.push(NamedCount { name, count }),
+                    Counted::Vtable(name) => vtables.push(NamedCount { name, count }),
                 }
             }
-            calls.sort_unstable_by_key(|&(name, count)| (Reverse(count), self.ranks.get(name)));
-            vtables.sort_unstable_by_key(|&(name, _)| self.ranks.get(name));
-            visit(Site { location, count, calls: &calls, vtables: &vtables })?;
+            calls.sort_unstable_by_key(|call| (Reverse(call.count), self.ranks.get(call.name)));
+            vtables.sort_unstable_by_key(|vtable| self.ranks.get(vtable.name));
+            visit(LocationCounts { location, executions, calls: &calls, vtables: &vtables })?;
             calls.clear();
             vtables.clear();
         }
         Ok(())
     }
+}
+
+fn sort_top_level(profile: &Profile, ranks: &Ranks) -> IdVec<TopLevelId, NodeId> {
+    let tree = &profile.tree;
+    if profile.structure == Structure::Nested {
+        let mut functions = profile.top_level();
+        functions.sort_unstable_by_key(|&node| ranks.get(tree.name(node)));
+        return functions.into();
+    }
+    let mut contexts = IdVec::new();
+    let frame_key = |name, call| (ranks.get(name), call);
+    let Ok(()) = context::walk::<_, Infallible>(tree, &frame_key, &mut |_, node| {
+        contexts.push(node);
+        Ok(())
+    });
+    contexts
+}
+
+fn find_parents(tree: &Tree) -> IdVec<NodeId, NodeId> {
+    let mut parents: IdVec<NodeId, NodeId> = vec![Tree::ROOT; tree.len()].into();
+    tree.for_each_under(Tree::ROOT, &mut |node| {
+        for child in tree.children(node) {
+            parents[child] = node;
+        }
+    });
+    parents
 }

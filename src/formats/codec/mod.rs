@@ -1,6 +1,17 @@
-//! The *write* stage, and its inverse: LLVM's sample profile formats. They know nothing of how counts were made.
+//! LLVM's sample profile formats. [`write()`] takes a profile and gives the bytes of a file, and [`read`] does the
+//! reverse. They know nothing of how the counts were made.
+//!
+//! | Format | Written by | Read by |
+//! | --- | --- | --- |
+//! | text | `text` | `text_reader` |
+//! | binary and extensible binary | `binary`, `binary_records` | `binary_reader`, `binary_input` |
+//! | llvm-profgen's unsymbolized counts | [`unsymbolized`] | [`unsymbolized`] |
+//!
+//! `listing` puts a profile in the order that all writers use, `sections` has the constants of the binary formats, and
+//! [`context`] has the text form of a calling context.
 
 mod binary;
+mod binary_input;
 mod binary_reader;
 mod binary_records;
 pub mod context;
@@ -20,7 +31,7 @@ use crate::model::profile::names::Names;
 use crate::model::profile::{Profile, Structure};
 use crate::model::settings::{Format, WriteSettings};
 
-/// `symbol_list` is the section of that name, for the formats that have one.
+/// Writes a profile in the format of the settings. `symbol_list` is the section of that name, if the format has one.
 pub fn write(
     profile: &Profile,
     symbol_list: &[u8],
@@ -45,49 +56,51 @@ pub fn write(
 /// A profile as a file had it.
 pub struct Stored {
     pub profile: Profile,
+    /// Why the file may be incomplete or damaged, if there is a reason to think so.
     pub doubt: Option<Doubt>,
 }
 
 /// A sign that a file is not whole, although all of it could be read.
 #[derive(Clone, Copy)]
 pub enum Doubt {
+    /// The last line of a text file has no newline.
     EndsInsideLine,
-    /// Probe-based text ends each function with a checksum.
+    /// Probe-based text ends each function with a checksum, and the last function has none.
     LacksLastChecksum,
     /// The counts do not add up to what the file's summary says.
-    WrongSum {
-        stated: u64,
-        found: u64,
-    },
+    WrongSum { stated: u64, found: u64 },
 }
 
 /// Reads a profile in any of the three formats. `names` is empty.
 pub fn read(source: Source, names: Names) -> Result<Stored> {
     let name = source.name();
-    let read = || {
-        let mut input = open_buffered(source)?;
-        let mut head = Vec::new();
-        input.by_ref().take(sections::MAGIC_LEN as u64).read_to_end(&mut head)?;
-        if sections::format_of(&head).is_some() {
-            input.read_to_end(&mut head)?;
-            binary_reader::read(&head, names)
-        } else {
-            text_reader::read(head.chain(input), names)
-        }
-    };
-    read()
+    read_any_format(source, names)
         .map_err(|error| error.fix("pass a sample profile, as profgen, llvm-profgen or llvm-profdata writes it"))
         .in_file(&name)
         .of_kind(ErrorKind::Input)
 }
 
-/// Whether a profile that is being read may have an inlinee at `depth`.
-fn check_nesting(structure: Structure, depth: usize) -> Result<()> {
-    match structure {
-        Structure::Contexts => Err(Error::new("a context has an inlinee of its own")),
-        _ if depth > limits::CONTEXT_DEPTH => {
-            Err(Error::limit(format_args!("inlinees nest deeper than the limit of {}", limits::CONTEXT_DEPTH)))
-        }
-        _ => Ok(()),
+/// A file that does not start with the magic number of a binary format is taken to be text.
+fn read_any_format(source: Source, names: Names) -> Result<Stored> {
+    let mut input = open_buffered(source)?;
+    let mut bytes = Vec::new();
+    input.by_ref().take(sections::MAGIC_LEN as u64).read_to_end(&mut bytes)?;
+    if sections::format_of(&bytes).is_some() {
+        // Sections are found by their offsets, so the whole file has to be at hand.
+        input.read_to_end(&mut bytes)?;
+        binary_reader::read(&bytes, names)
+    } else {
+        text_reader::read(bytes.chain(input), names)
     }
+}
+
+/// Fails unless a profile that is being read may have an inlinee at `depth`.
+fn check_nesting(structure: Structure, depth: usize) -> Result<()> {
+    if structure == Structure::Contexts {
+        return Err(Error::new("a context has an inlinee of its own"));
+    }
+    if depth > limits::CONTEXT_DEPTH {
+        return Err(Error::limit(format_args!("inlinees nest deeper than the limit of {}", limits::CONTEXT_DEPTH)));
+    }
+    Ok(())
 }

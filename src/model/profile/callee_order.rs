@@ -1,7 +1,8 @@
-//! The order in which llvm-profgen holds the callees of a context: by a hash of the name, plus the call's location.
+//! Takes the hash of a callee's name and the location of the call, and gives the key by which llvm-profgen orders the
+//! callees of a context.
 //!
-//! It means nothing, but it decides in which order contexts merge, and which copy of a function lends its size to
-//! another. So the pre-inliner's result depends on it.
+//! The order means nothing, but it decides in which order contexts merge, and which copy of a function lends its size
+//! to another. So the pre-inliner's result depends on it.
 
 use super::location::Location;
 
@@ -21,7 +22,8 @@ pub struct OrderKey(u64);
 
 impl OrderKey {
     pub fn new(name_hash: u64, call: Location) -> Self {
-        let location = u64::from(call.discriminator) << 32 | u64::from(call.line);
+        // The halves are the other way round than in `Location::key`.
+        let location = (u64::from(call.discriminator) << 32) | u64::from(call.line);
         Self(name_hash.wrapping_add(location.wrapping_mul(33)))
     }
 }
@@ -30,6 +32,7 @@ impl OrderKey {
 pub fn std_hash(text: &[u8]) -> u64 {
     const SEED: u64 = 0xc70f_6907;
     const FACTOR: u64 = 0xc6a4_a793_5bd1_e995;
+    // A multiplication carries bits only upward, so this brings the high ones back down.
     let fold = |value: u64| value ^ (value >> 47);
 
     let mut hash = SEED ^ (text.len() as u64).wrapping_mul(FACTOR);

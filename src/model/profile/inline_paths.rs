@@ -1,45 +1,53 @@
-//! Chains of inlined calls, from DWARF or from pseudo probes, as ids in a prefix tree.
+//! Takes chains of inlined calls, from DWARF or from pseudo probes, and gives a 32-bit id for each.
+//!
+//! A path is stored as its innermost function and a link to the path that this was inlined into. So an address needs
+//! only one id for its whole inline stack, and paths share their outer frames.
 
 use super::location::Location;
 use super::names::NameId;
-use crate::base::id::id_type;
+use crate::base::id::{IdVec, id_type};
 
 /// A function, and a location in it.
 pub type Frame = (NameId, Location);
 
 id_type! {
+    /// One copy of a function's code, with the chain of calls through which it was inlined.
     pub PathId
 }
 
 /// The `parent` of a function that was not inlined.
 const OUTERMOST: PathId = PathId(u32::MAX);
 
-/// The `parent` of a part of a function: see [`InlinePaths::push_detached`].
+/// The `parent` of a part of a function: see [`InlinePaths::push_detached`]. All real ids are below it.
 const DETACHED: PathId = PathId(u32::MAX - 1);
 
+/// The innermost function of a path.
 #[derive(Clone, Copy)]
-struct Step {
+struct Link {
+    /// The path that the function was inlined into.
     parent: PathId,
+    /// The location of the inlined call in the parent.
     call: Location,
     name: NameId,
 }
 
 /// Each inlined copy of a function has a path of its own, so two paths can have the same frames.
 #[derive(Default)]
-pub struct InlinePaths(Vec<Step>);
+pub struct InlinePaths {
+    links: IdVec<PathId, Link>,
+}
 
 impl InlinePaths {
     /// Adds the function `name`, inlined at `caller` if there is one.
     pub fn push(&mut self, caller: Option<(PathId, Location)>, name: NameId) -> PathId {
         let (parent, call) = caller.unwrap_or((OUTERMOST, Location::default()));
-        self.0.push(Step { parent, call, name });
-        PathId(self.0.len() as u32 - 1)
+        self.links.push_and_get_key(Link { parent, call, name })
     }
 
     /// Adds a part of the function `name`, such as the one that resumes a coroutine. Whatever calls or inlines the
     /// part does not call the function, so no context leads to it.
     pub fn push_detached(&mut self, name: NameId) -> PathId {
-        self.push(Some((DETACHED, Location::default())), name)
+        self.links.push_and_get_key(Link { parent: DETACHED, call: Location::default(), name })
     }
 
     /// Whether the outermost function of the path is such a part.
@@ -47,34 +55,39 @@ impl InlinePaths {
         while let Some((parent, _)) = self.caller(path) {
             path = parent;
         }
-        self.0[path.0 as usize].parent == DETACHED
+        self.links[path].parent == DETACHED
     }
 
+    /// Replaces the names of `first` and all later paths.
     pub fn rename_from(&mut self, first: PathId, rename: impl Fn(NameId) -> NameId) {
-        self.0[first.0 as usize..].iter_mut().for_each(|step| step.name = rename(step.name));
+        for link in &mut self.links[first..] {
+            link.name = rename(link.name);
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.links.len()
     }
 
     /// The innermost function.
     #[inline]
     pub fn name(&self, path: PathId) -> NameId {
-        self.0[path.0 as usize].name
+        self.links[path].name
     }
 
+    /// The path that the innermost function was inlined into, and the location of the call there.
     #[inline]
     pub fn caller(&self, path: PathId) -> Option<(PathId, Location)> {
-        let Step { parent, call, .. } = self.0[path.0 as usize];
-        (parent < DETACHED).then_some((parent, call))
+        let Link { parent, call, .. } = self.links[path];
+        if parent < DETACHED { Some((parent, call)) } else { None }
     }
 
     /// Whether the innermost functions of two paths were inlined through the same frames.
     pub fn have_same_callers(&self, a: PathId, b: PathId) -> bool {
-        if self.0[a.0 as usize].parent == DETACHED || self.0[b.0 as usize].parent == DETACHED {
+        if self.links[a].parent == DETACHED || self.links[b].parent == DETACHED {
             return a == b;
         }
+        // The first comparison is only a shortcut.
         self.caller(a) == self.caller(b) || self.callers(a).eq(self.callers(b))
     }
 

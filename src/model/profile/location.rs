@@ -1,4 +1,6 @@
-//! A place in a function.
+//! A place in a function, which LLVM calls a `LineLocation`, and its form as text.
+//!
+//! It is relative to the function's start, so that a profile still matches after code above the function has changed.
 
 use std::fmt;
 
@@ -19,20 +21,23 @@ impl Location {
         Self { line: line.wrapping_sub(declared_line) & 0xffff, discriminator }
     }
 
+    /// The location of the pseudo probe with this index.
     pub fn probe(index: u32) -> Self {
         Self { line: index, discriminator: 0 }
     }
 
-    /// One number in the same order, which compares without a branch.
+    /// The line in the high half and the discriminator in the low. It sorts the same, and compares without a branch.
     #[inline(always)]
     pub fn key(self) -> u64 {
-        u64::from(self.line) << 32 | u64::from(self.discriminator)
+        (u64::from(self.line) << 32) | u64::from(self.discriminator)
     }
 
     /// Reads `LINE` or `LINE.DISCRIMINATOR`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (line, discriminator) = text.split_once_str(".").unwrap_or((text, b"0"));
-        Some(Self { line: decimal(line)?.try_into().ok()?, discriminator: decimal(discriminator)?.try_into().ok()? })
+        let line = u32::try_from(decimal(line)?).ok()?;
+        let discriminator = u32::try_from(decimal(discriminator)?).ok()?;
+        Some(Self { line, discriminator })
     }
 }
 

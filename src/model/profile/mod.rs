@@ -1,5 +1,17 @@
 //! A sample profile in memory: one tree, whichever mode made it and whichever format it will be written in.
+//!
+//! The *generate* stage or a reader fills it, *refine* changes it in place, and the writers and the report read it.
+//!
+//! | Module | Holds |
+//! | --- | --- |
+//! | [`tree`] | a node for each function, inlinee or calling context |
+//! | [`samples`] | the counts of one node, and their packed form |
+//! | [`store`] | the packed counts of all nodes, of which equal ones are kept once |
+//! | [`names`], [`location`], [`inline_paths`] | functions, places in them, and chains of inlined calls |
+//! | [`callee_order`] | llvm-profgen's order of a node's children |
+//! | [`by_function`], [`summary`], [`density`] | what is computed from a whole profile |
 
+pub mod by_function;
 pub mod callee_order;
 pub mod density;
 pub mod inline_paths;
@@ -7,12 +19,14 @@ pub mod location;
 pub mod names;
 pub mod samples;
 pub mod store;
+mod sum_cache;
 pub mod summary;
 pub mod tree;
 
 use names::Names;
 use samples::{Packed, Samples};
 use store::{Handle, Store};
+use sum_cache::SumCache;
 use tree::{NodeId, Tree};
 
 use crate::base::add;
@@ -29,30 +43,32 @@ pub enum Structure {
 /// What the formats record about a profile as a whole.
 #[derive(Clone, Copy, Default)]
 pub struct Traits {
+    /// Whether locations are pseudo probes rather than lines.
     pub is_probe_based: bool,
+    /// Whether discriminators are flow-sensitive.
     pub has_fs_discriminators: bool,
+    /// Whether the attributes tell the compiler which calls to inline.
     pub is_preinlined: bool,
 }
 
 pub struct Profile {
     pub structure: Structure,
     pub traits: Traits,
+    /// The value of each node is a handle into `store`.
     pub tree: Tree,
     pub store: Store,
+    /// Samples are packed here before they are stored, which saves an allocation each time.
     scratch: Vec<u8>,
-    /// Recent pairs of shared values, each with its sum. Empty until there is one.
-    sums: Vec<Option<[Handle; 3]>>,
+    known_sums: SumCache,
 }
 
-const REMEMBERED_SUMS: usize = 1 << 12;
-
-/// Sums that are this short and this low come up again and again.
+// A sum that is this short, of totals below this, comes up again and again, and so is worth sharing.
 const COMMON_SUM_BYTES: usize = 16;
 const COMMON_SUM_TOTAL: u64 = 1024;
 
 impl Profile {
     pub fn new(structure: Structure, traits: Traits, tree: Tree) -> Self {
-        Self { structure, traits, tree, store: Store::default(), scratch: Vec::new(), sums: Vec::new() }
+        Self { structure, traits, tree, store: Store::default(), scratch: Vec::new(), known_sums: SumCache::default() }
     }
 
     pub fn names(&self) -> &Names {
@@ -64,86 +80,9 @@ impl Profile {
         self.tree.value(node).map(|handle| Packed::new(self.store.get(handle)))
     }
 
+    /// The node's total, or 0 if it has no samples.
     pub fn total(&self, node: NodeId) -> u64 {
         self.samples(node).map_or(0, |samples| samples.total)
-    }
-
-    /// Gives a node samples that will seldom change, and that it shares with any node that has the same.
-    pub fn share_samples(&mut self, node: NodeId, samples: &Samples) {
-        samples.pack(&mut self.scratch);
-        let old = self.tree.set_value(node, Some(self.store.share(&self.scratch)));
-        old.into_iter().for_each(|old| self.store.release(old));
-    }
-
-    /// Adds samples, which need not be settled, to any that the node has. A checksum replaces the one it had.
-    pub fn accumulate(&mut self, node: NodeId, mut samples: Samples) {
-        if let Some(existing) = self.samples(node) {
-            add(&mut samples.total, existing.total);
-            add(&mut samples.head, existing.head);
-            samples.checksum = if samples.checksum == 0 { existing.checksum } else { samples.checksum };
-            samples.entries.extend(existing.entries());
-        }
-        samples.normalize();
-        self.replace_samples(node, &samples);
-    }
-
-    pub fn replace_samples(&mut self, node: NodeId, samples: &Samples) {
-        samples.pack(&mut self.scratch);
-        self.store_scratch(node);
-    }
-
-    pub fn remove_samples(&mut self, node: NodeId) {
-        if let Some(handle) = self.tree.set_value(node, None) {
-            self.store.release(handle);
-        }
-        self.tree.set_attributes(node, 0);
-    }
-
-    /// Adds one node's samples to another's, leaving the source as it is. A destination that had none takes the
-    /// source's attributes too. Returns false, and adds nothing, if their checksums conflict.
-    pub fn add_samples(&mut self, destination: NodeId, source: NodeId) -> bool {
-        let Some(added) = self.tree.value(source) else { return true };
-        let Some(existing) = self.tree.value(destination) else {
-            self.scratch.clear();
-            self.scratch.extend_from_slice(self.store.get(added));
-            self.store_scratch(destination);
-            self.tree.set_attributes(destination, self.tree.attributes(source));
-            return true;
-        };
-        self.sum(existing, added).inspect(|&sum| _ = self.tree.set_value(destination, Some(sum))).is_some()
-    }
-
-    /// Stores the sum of two values in place of the first.
-    #[inline]
-    fn sum(&mut self, existing: Handle, added: Handle) -> Option<Handle> {
-        let slot = existing.slot_with(added, REMEMBERED_SUMS);
-        if let Some(&Some([a, b, sum])) = self.sums.get(slot)
-            && (a, b) == (existing, added)
-        {
-            return Some(sum);
-        }
-        let (a, b) = (Packed::new(self.store.get(existing)), Packed::new(self.store.get(added)));
-        a.accepts(b.checksum).then(|| a.pack_sum(b, &mut self.scratch))?;
-        let is_common = self.scratch.len() <= COMMON_SUM_BYTES && a.total.max(b.total) < COMMON_SUM_TOTAL;
-        if !(is_common && existing.is_shared() && added.is_shared()) {
-            return Some(self.store.replace(Some(existing), &self.scratch));
-        }
-        let sum = self.store.share(&self.scratch);
-        self.sums.resize(REMEMBERED_SUMS, None);
-        self.sums[slot] = sum.is_shared().then_some([existing, added, sum]);
-        Some(sum)
-    }
-
-    /// The same, but the source is left without samples.
-    #[inline]
-    pub fn move_samples(&mut self, destination: NodeId, source: NodeId) {
-        if self.tree.value(destination).is_some() {
-            self.add_samples(destination, source);
-        } else if let Some(handle) = self.tree.set_value(source, None) {
-            self.tree.set_value(destination, Some(handle));
-            self.tree.set_attributes(destination, self.tree.attributes(source));
-        }
-        self.remove_samples(source);
     }
 
     /// The nodes that formats list as profiles of their own, in no particular order.
@@ -157,11 +96,107 @@ impl Profile {
         nodes
     }
 
-    /// The nodes that are written inside this one, in no particular order.
+    /// The nodes that are written inside this one, in no particular order. A context that stands alone has none.
     pub fn inlinees(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        self.tree.children(node).take_while(|_| self.structure == Structure::Nested)
+        let mut children = self.tree.first_child(node);
+        std::iter::from_fn(move || match self.structure {
+            Structure::Nested => self.tree.next(&mut children),
+            Structure::Contexts => None,
+        })
     }
 
+    /// Gives a node samples that will seldom change, and that it shares with any node that has the same.
+    pub fn share_samples(&mut self, node: NodeId, samples: &Samples) {
+        samples.pack(&mut self.scratch);
+        let handle = self.store.share(&self.scratch);
+        if let Some(old) = self.tree.set_value(node, Some(handle)) {
+            self.store.release(old);
+        }
+    }
+
+    /// Gives a node samples of its own, which may change again.
+    pub fn replace_samples(&mut self, node: NodeId, samples: &Samples) {
+        samples.pack(&mut self.scratch);
+        self.store_scratch(node);
+    }
+
+    /// Adds samples, which need not be normalized, to any that the node has. A checksum replaces the one it had.
+    pub fn accumulate(&mut self, node: NodeId, mut samples: Samples) {
+        if let Some(existing) = self.samples(node) {
+            add(&mut samples.total, existing.total);
+            add(&mut samples.head, existing.head);
+            if samples.checksum == 0 {
+                samples.checksum = existing.checksum;
+            }
+            samples.entries.extend(existing.entries());
+        }
+        samples.normalize();
+        self.replace_samples(node, &samples);
+    }
+
+    /// Leaves a node without samples and without attributes.
+    pub fn remove_samples(&mut self, node: NodeId) {
+        if let Some(handle) = self.tree.set_value(node, None) {
+            self.store.release(handle);
+        }
+        self.tree.set_attributes(node, 0);
+    }
+
+    /// Adds one node's samples to another's, leaving the source as it is. A destination that had none takes the
+    /// source's attributes too. Returns false, and adds nothing, if their checksums conflict.
+    pub fn add_samples(&mut self, destination: NodeId, source: NodeId) -> bool {
+        let Some(added) = self.tree.value(source) else { return true };
+        if let Some(existing) = self.tree.value(destination) {
+            let Some(sum) = self.store_sum(existing, added) else { return false };
+            self.tree.set_value(destination, Some(sum));
+        } else {
+            self.scratch.clear();
+            self.scratch.extend_from_slice(self.store.get(added));
+            self.store_scratch(destination);
+            self.tree.set_attributes(destination, self.tree.attributes(source));
+        }
+        true
+    }
+
+    /// Like [`Self::add_samples`], but the source is left without samples. If the checksums conflict, they are lost.
+    #[inline]
+    pub fn move_samples(&mut self, destination: NodeId, source: NodeId) {
+        if self.tree.value(destination).is_some() {
+            self.add_samples(destination, source);
+        } else if let Some(handle) = self.tree.set_value(source, None) {
+            self.tree.set_value(destination, Some(handle));
+            self.tree.set_attributes(destination, self.tree.attributes(source));
+        }
+        self.remove_samples(source);
+    }
+
+    /// Stores the sum of two values in place of the first. Gives nothing if their checksums conflict.
+    #[inline]
+    fn store_sum(&mut self, existing: Handle, added: Handle) -> Option<Handle> {
+        if let Some(sum) = self.known_sums.get(existing, added) {
+            return Some(sum);
+        }
+        let existing_samples = Packed::new(self.store.get(existing));
+        let added_samples = Packed::new(self.store.get(added));
+        if !existing_samples.accepts(added_samples.checksum) {
+            return None;
+        }
+        existing_samples.pack_sum(added_samples, &mut self.scratch);
+
+        let greater_total = existing_samples.total.max(added_samples.total);
+        let is_common = self.scratch.len() <= COMMON_SUM_BYTES && greater_total < COMMON_SUM_TOTAL;
+        if is_common && existing.is_shared() && added.is_shared() {
+            let sum = self.store.share(&self.scratch);
+            if sum.is_shared() {
+                self.known_sums.insert(existing, added, sum);
+            }
+            Some(sum)
+        } else {
+            Some(self.store.replace(Some(existing), &self.scratch))
+        }
+    }
+
+    /// Makes the bytes in `scratch` the node's own value.
     #[inline]
     fn store_scratch(&mut self, node: NodeId) {
         let handle = self.store.replace(self.tree.value(node), &self.scratch);

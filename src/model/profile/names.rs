@@ -1,4 +1,7 @@
-//! Function names, each stored once.
+//! Takes function names, stores each once, and gives a 32-bit id for it, so that nothing else holds or compares text.
+//!
+//! A stored profile may have only the MD5 hashes of its names. Each name is then its GUID in decimal, and the real
+//! name, if the binary supplies it later, is called the hash's *spelling*.
 
 use foldhash::HashMap;
 use md5::{Digest, Md5};
@@ -6,7 +9,7 @@ use rayon::prelude::*;
 
 use super::callee_order::{CalleeOrder, OrderKey, std_hash};
 use super::location::Location;
-use crate::base::id::id_type;
+use crate::base::id::{IdVec, id_type};
 use crate::base::intern::BytesInterner;
 use crate::base::text::decimal;
 
@@ -29,13 +32,13 @@ impl Guid {
 #[derive(Default)]
 pub struct Names {
     text: BytesInterner,
-    guids: Vec<Guid>,
+    guids: IdVec<NameId, Guid>,
     callee_order: CalleeOrder,
-    /// By name, if that order needs them.
-    std_hashes: Vec<u64>,
+    /// It is empty unless `callee_order` needs it.
+    std_hashes: IdVec<NameId, u64>,
     /// For a hash, the name that it was made from, if that is known.
     spellings: HashMap<NameId, NameId>,
-    /// Whether the names are lost, as in a profile written with `--use-md5`. Each is then its GUID in decimal.
+    /// Whether the names are lost, as in a profile with an MD5 name table. Each is then its GUID in decimal.
     pub are_hashes: bool,
     /// Whether the file that the hashes came from says that some were made from names with `.__uniq.` in them.
     pub hide_unique_suffixes: bool,
@@ -50,20 +53,22 @@ impl Names {
         self.intern_with(name, || Guid::of(name))
     }
 
+    /// Adds a name of which only the hash is known.
     pub fn intern_guid(&mut self, guid: Guid) -> NameId {
         self.intern_with(guid.0.to_string().as_bytes(), || guid)
     }
 
-    /// For a name whose GUID is known, which saves hashing it.
+    /// Adds a name whose GUID is known, which saves hashing it. `guid` is called only if the name is new.
     pub fn intern_with(&mut self, name: &[u8], guid: impl FnOnce() -> Guid) -> NameId {
-        let id = self.text.intern(name);
-        if id as usize == self.guids.len() {
+        let id = NameId(self.text.intern(name));
+        let is_new = id == self.guids.next_key();
+        if is_new {
             self.guids.push(guid());
             if self.callee_order == CalleeOrder::StdHash {
                 self.std_hashes.push(std_hash(name));
             }
         }
-        NameId(id)
+        id
     }
 
     #[inline]
@@ -73,7 +78,7 @@ impl Names {
 
     #[inline]
     pub fn guid(&self, name: NameId) -> Guid {
-        self.guids[name.0 as usize]
+        self.guids[name]
     }
 
     /// Where a call of `name` at `call` stands among the calls of one function.
@@ -81,7 +86,7 @@ impl Names {
     pub fn order_at(&self, name: NameId, call: Location) -> OrderKey {
         let hash = match self.callee_order {
             CalleeOrder::Guid => self.guid(name).0,
-            CalleeOrder::StdHash => self.std_hashes[self.spelled(name).0 as usize],
+            CalleeOrder::StdHash => self.std_hashes[self.spelled(name)],
         };
         OrderKey::new(hash, call)
     }
@@ -90,9 +95,14 @@ impl Names {
         self.text.len()
     }
 
-    /// Every name, in bytewise order.
+    /// Every name, in the order of their ids.
+    pub fn ids(&self) -> impl Iterator<Item = NameId> + use<> {
+        (0..self.len()).map(NameId::from)
+    }
+
+    /// Every name in bytewise order, or every hash in numerical order.
     pub fn sorted(&self) -> Vec<NameId> {
-        let mut names: Vec<_> = (0..self.len() as u32).map(NameId).collect();
+        let mut names: Vec<NameId> = self.ids().collect();
         if self.are_hashes {
             names.sort_unstable_by_key(|&name| self.guid(name));
         } else {
@@ -101,7 +111,7 @@ impl Names {
         names
     }
 
-    /// The same, but a hash stands where the name that it was made from does.
+    /// Like [`Self::sorted`], but a hash stands where its spelling does.
     pub fn sorted_as_spelled(&self) -> Vec<NameId> {
         let mut names = self.sorted();
         if self.are_hashes {
@@ -118,24 +128,37 @@ impl Names {
     /// Pairs each hash with the name that it was made from, if that name has been added since.
     pub fn find_spellings(&mut self) {
         let is_hash = |&name: &NameId| decimal(self.get(name)) == Some(self.guid(name).0);
-        let (hashes, names): (Vec<_>, Vec<_>) = (0..self.len() as u32).map(NameId).partition(is_hash);
-        let by_guid: HashMap<Guid, NameId> = names.into_iter().map(|name| (self.guid(name), name)).collect();
-        self.spellings = hashes.into_iter().filter_map(|hash| Some((hash, *by_guid.get(&self.guid(hash))?))).collect();
+        let (hashes, real_names): (Vec<NameId>, Vec<NameId>) = self.ids().partition(is_hash);
+        let by_guid: HashMap<Guid, NameId> = real_names.into_iter().map(|name| (self.guid(name), name)).collect();
+        self.spellings.clear();
+        for hash in hashes {
+            if let Some(&spelling) = by_guid.get(&self.guid(hash)) {
+                self.spellings.insert(hash, spelling);
+            }
+        }
     }
 }
 
-/// Each name's position in a list of names.
-pub struct Ranks(Vec<u32>);
+id_type! {
+    /// The position of a name in a sorted list. Unlike a [`NameId`], it may decide an order.
+    pub Rank
+}
+
+/// Each name's position in a list of names. Comparing two positions is much cheaper than comparing the names.
+pub struct Ranks(IdVec<NameId, Rank>);
 
 impl Ranks {
+    /// `name_count` is the number of all names. One that is not in `list` must not be asked for.
     pub fn of(list: &[NameId], name_count: usize) -> Self {
-        let mut ranks = vec![0; name_count];
-        list.iter().zip(0..).for_each(|(name, rank)| ranks[name.0 as usize] = rank);
+        let mut ranks: IdVec<NameId, Rank> = vec![Rank(0); name_count].into();
+        for (position, &name) in list.iter().enumerate() {
+            ranks[name] = Rank::from(position);
+        }
         Self(ranks)
     }
 
     #[inline]
-    pub fn get(&self, name: NameId) -> u32 {
-        self.0[name.0 as usize]
+    pub fn get(&self, name: NameId) -> Rank {
+        self.0[name]
     }
 }

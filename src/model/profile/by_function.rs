@@ -1,0 +1,98 @@
+//! Takes a profile of contexts, and gives the list of each function's contexts.
+//!
+//! The tree is arranged by caller, but the summary and the pre-inliner go function by function. The lists share one
+//! vector, which a counting sort fills.
+
+use super::Profile;
+use super::names::NameId;
+use super::tree::{NodeId, Siblings, Tree};
+use crate::base::id::IdVec;
+
+/// For each function, its contexts that have samples. They are in breadth-first order, as llvm-profgen visits them.
+pub struct ContextsByFunction {
+    /// The lists, in the order of their names' ids. A list may be followed by slots that hold [`UNUSED`].
+    nodes: Vec<NodeId>,
+    /// Where each function's slots end in `nodes`, and so where the next one's start.
+    ends: IdVec<NameId, u32>,
+}
+
+/// The root is no function's context, so it can mark a slot that was not filled.
+const UNUSED: NodeId = Tree::ROOT;
+
+impl ContextsByFunction {
+    pub fn new(profile: &Profile) -> Self {
+        let tree = &profile.tree;
+        let mut ends = count_contexts(tree);
+        let mut next_slots: IdVec<NameId, u32> = IdVec::with_capacity(ends.len());
+        let mut len = 0;
+        for count_then_end in &mut ends {
+            next_slots.push(len);
+            len += *count_then_end;
+            *count_then_end = len;
+        }
+
+        let mut nodes = vec![UNUSED; len as usize];
+        for_each_breadth_first(tree, |node| {
+            if tree.value(node).is_some() {
+                let slot = &mut next_slots[tree.name(node)];
+                nodes[*slot as usize] = node;
+                *slot += 1;
+            }
+        });
+        Self { nodes, ends }
+    }
+
+    pub fn of(&self, name: NameId) -> &[NodeId] {
+        let start = name.0.checked_sub(1).map_or(0, |previous| self.ends[NameId(previous)]);
+        let slots = &self.nodes[start as usize..self.ends[name] as usize];
+        let filled = slots.partition_point(|&node| node != UNUSED);
+        &slots[..filled]
+    }
+}
+
+/// How many nodes with samples each function has.
+///
+/// Going by id is much faster than a walk. It also counts detached nodes, which only leaves some slots unused.
+fn count_contexts(tree: &Tree) -> IdVec<NameId, u32> {
+    let mut counts: IdVec<NameId, u32> = vec![0; tree.names.len()].into();
+    for node in (0..tree.len()).map(NodeId::from) {
+        if tree.value(node).is_some() {
+            counts[tree.name(node)] += 1;
+        }
+    }
+    counts
+}
+
+/// Visits the nodes under the root level by level, and the children of each in llvm-profgen's order.
+fn for_each_breadth_first(tree: &Tree, mut visit: impl FnMut(NodeId)) {
+    // A level is held as its lists of siblings.
+    let mut level = vec![tree.first_child(Tree::ROOT)];
+    let mut next_level = Vec::new();
+    let mut nodes = Vec::new();
+    while !level.is_empty() {
+        for (index, &siblings) in level.iter().enumerate() {
+            prefetch_lists(tree, &level[index..]);
+            tree.siblings_in_order(siblings, &mut nodes);
+            for node in nodes.drain(..) {
+                visit(node);
+                let children = tree.first_child(node);
+                if !children.is_empty() {
+                    next_level.push(children);
+                }
+            }
+        }
+        level.clear();
+        std::mem::swap(&mut level, &mut next_level);
+    }
+}
+
+/// Nodes are scattered in memory, and only a sibling tells where the next one is. So a list's first node is fetched 12
+/// lists ahead, its second 8 lists ahead, and its third 4 lists ahead.
+#[inline]
+fn prefetch_lists(tree: &Tree, upcoming: &[Siblings]) {
+    for (skipped, distance) in [12, 8, 4].into_iter().enumerate() {
+        if let Some(&siblings) = upcoming.get(distance) {
+            tree.prefetch_sibling(siblings, skipped);
+        }
+    }
+}

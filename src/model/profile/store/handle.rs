@@ -1,0 +1,71 @@
+//! The 32 bits by which a node refers to its value, and the two places that they can point to.
+
+use crate::base::id::id_type;
+
+/// The shared values are divided by their hash into this many partitions, so that threads seldom wait for one lock.
+pub(super) const PARTITIONS: usize = 16;
+
+id_type! {
+    /// The index of a value that has a single user.
+    pub(super) OwnedId
+}
+
+/// Refers to a value in a [`Store`](super::Store).
+///
+/// ```text
+///          31                          4           0
+/// shared: | 0 | offset in the partition | partition |
+/// owned:  | 1 | index among the owned values        |
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(pub(in crate::model::profile) u32);
+
+const IS_OWNED: u32 = 1 << 31;
+
+impl Handle {
+    /// Gives nothing if the offset does not fit.
+    #[inline]
+    pub(super) fn shared(partition: usize, offset: usize) -> Option<Self> {
+        let bits = offset * PARTITIONS + partition;
+        if bits < IS_OWNED as usize { Some(Self(bits as u32)) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn owned(id: OwnedId) -> Self {
+        Self(id.0 | IS_OWNED)
+    }
+
+    /// A shared value never changes and is never freed, so its handle always stands for the same bytes.
+    #[inline]
+    pub fn is_shared(self) -> bool {
+        self.0 & IS_OWNED == 0
+    }
+
+    /// The partition of a shared value.
+    #[inline]
+    pub(super) fn partition(self) -> usize {
+        self.0 as usize % PARTITIONS
+    }
+
+    /// Where a shared value starts in its partition.
+    #[inline]
+    pub(super) fn offset(self) -> usize {
+        self.0 as usize / PARTITIONS
+    }
+
+    /// The index of a value that is not shared.
+    #[inline]
+    pub(super) fn owned_id(self) -> OwnedId {
+        OwnedId(self.0 & !IS_OWNED)
+    }
+
+    /// The slot of this pair of handles in a direct-mapped cache of `len` slots.
+    #[inline]
+    pub fn slot_with(self, other: Self, len: usize) -> usize {
+        // Multiplying by a large odd number carries every bit into the high ones.
+        let first = self.0.wrapping_mul(0x85eb_ca6b).rotate_left(15);
+        let hash = (first ^ other.0).wrapping_mul(0x9e37_79b9);
+        // This is `len` times the fraction `hash / 2^32`, so the high bits choose the slot.
+        ((u64::from(hash) * len as u64) >> 32) as usize
+    }
+}
