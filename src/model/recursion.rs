@@ -1,10 +1,20 @@
 //! Shortens contexts: collapses recursion, and then keeps only the innermost frames.
+//!
+//! Without this, each depth of a recursion would be a context of its own. A *repeat* is a block of frames that is
+//! directly followed by an equal block, and its *period* is the length of the block.
+//!
+//! ```text
+//! main a a b c b c d   ->   main a b c b c d   ->   main a b c d
+//!                 period 1                period 2
+//! ```
 
 #[derive(Clone, Copy)]
 pub struct ContextLimits {
     /// The longest block of frames whose repetition is collapsed.
     period: usize,
+    /// The most frames that are kept.
     depth: usize,
+    /// The most calls that are kept of a stack of addresses.
     address_depth: usize,
 }
 
@@ -33,14 +43,14 @@ impl ContextLimits {
         frames <= self.depth
     }
 
-    /// `frames` is outermost first.
-    pub fn apply(&self, frames: &mut Vec<u32>) {
+    /// Shortens a list of frames, or of calls, that has the outermost first.
+    pub fn apply<T: Copy + Eq>(&self, frames: &mut Vec<T>) {
         self.collapse(frames);
         self.cut(frames);
     }
 
-    /// For each period in turn, removes one copy of every block that is directly followed by an equal one.
-    fn collapse(&self, frames: &mut Vec<u32>) {
+    /// Removes one block of every repeat, from the shortest period to the longest.
+    fn collapse<T: Copy + Eq>(&self, frames: &mut Vec<T>) {
         let mut period = 1;
         while period <= self.period && 2 * period <= frames.len() {
             if has_repeat(frames, period) {
@@ -50,23 +60,25 @@ impl ContextLimits {
         }
     }
 
-    fn cut(&self, frames: &mut Vec<u32>) {
+    fn cut<T>(&self, frames: &mut Vec<T>) {
         if frames.len() > self.depth {
             frames.drain(..frames.len() - self.depth);
         }
     }
 }
 
-/// A repeat is `period` consecutive frames that equal the ones `period` later. One of them is at a multiple of
-/// `period`, so only those need be tried, and all periods together take O(n log n) steps on most stacks.
+/// A repeat has `period` consecutive frames that equal the ones `period` later. Every `period`th frame is tried as an
+/// anchor, since one of those must be among them. So all periods together take O(n log n) comparisons on most stacks.
 #[inline]
-fn has_repeat(frames: &[u32], period: usize) -> bool {
-    let matches = |&index: &usize| frames[index] == frames[index + period];
-    let (end, mut anchor) = (frames.len() - period, period - 1);
+fn has_repeat<T: Eq>(frames: &[T], period: usize) -> bool {
+    let recurs = |&index: &usize| frames[index] == frames[index + period];
+    let end = frames.len() - period;
+    let mut anchor = period - 1;
     while anchor < end {
-        if matches(&anchor) {
-            let before = (anchor + 1 - period..anchor).rev().take_while(matches).count();
-            if before + (anchor..end).take(period).take_while(matches).count() >= period {
+        if recurs(&anchor) {
+            let before_anchor = (anchor + 1 - period..anchor).rev().take_while(recurs).count();
+            let from_anchor = (anchor..end).take(period).take_while(recurs).count();
+            if before_anchor + from_anchor >= period {
                 return true;
             }
         }
@@ -75,12 +87,18 @@ fn has_repeat(frames: &[u32], period: usize) -> bool {
     false
 }
 
-fn remove_repeats(frames: &mut Vec<u32>, period: usize) {
-    // `matched` is how many of the kept frames, at their end, equal the ones `period` before them.
-    let (mut kept, mut matched) = (0, 0);
+/// Moves the frames that are kept to the front, and drops a block as soon as it completes a repeat.
+fn remove_repeats<T: Copy + Eq>(frames: &mut Vec<T>, period: usize) {
+    let mut kept = 0;
+    // This many frames at the end of the kept ones equal the ones `period` before them.
+    let mut matched = 0;
     for index in 0..frames.len() {
         frames[kept] = frames[index];
-        matched = if kept >= period && frames[kept] == frames[kept - period] { matched + 1 } else { 0 };
+        if kept >= period && frames[kept] == frames[kept - period] {
+            matched += 1;
+        } else {
+            matched = 0;
+        }
         kept += 1;
         if matched == period {
             kept -= period;
@@ -99,7 +117,9 @@ mod tests {
         let mut period = 1;
         while 2 * period <= frames.len() {
             match frames.windows(2 * period).position(|window| window[..period] == window[period..]) {
-                Some(start) => _ = frames.drain(start..start + period),
+                Some(start) => {
+                    frames.drain(start..start + period);
+                }
                 None => period += 1,
             }
         }

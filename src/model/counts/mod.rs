@@ -1,4 +1,7 @@
 //! What the samples add up to: counters of ranges and branches, each under a call stack.
+//!
+//! The aggregate stage fills [`counters`] and [`stacks`] from all threads, and hands them on as [`Counts`]. No sample
+//! is kept, so their size follows the variety of what was sampled and not the length of the trace.
 
 pub mod counters;
 pub mod packed;
@@ -14,6 +17,7 @@ use crate::base::intern::{BytesInterner, Interner};
 
 /// All that the inputs say about one binary.
 pub struct Counts {
+    /// The counters, in partitions that can be read in parallel and freed one by one.
     pub counters: Vec<PackedCounters>,
     pub stacks: StackTable,
     pub named_frames: NamedFrames,
@@ -27,27 +31,36 @@ id_type! {
     pub NamedFrameId
 }
 
-/// The frames of line-based contexts, which such a profile gives by name rather than by address.
+/// The frames of line-based contexts, which an unsymbolized profile gives by name rather than by address.
 #[derive(Default)]
 pub struct NamedFrames {
     names: BytesInterner,
-    frames: Interner<(u32, Location)>,
+    frames: Interner<NamedFrame>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct NamedFrame {
+    /// The function's index in [`NamedFrames::names`].
+    name: u32,
+    location: Location,
 }
 
 impl NamedFrames {
     pub fn intern(&mut self, function: &[u8], location: Location) -> NamedFrameId {
         let name = self.names.intern(function);
-        NamedFrameId(self.frames.intern((name, location)))
+        NamedFrameId(self.frames.intern(NamedFrame { name, location }))
     }
 
+    /// The function and the location of each frame, in the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Location)> {
-        self.frames.values().iter().map(|&(name, location)| (self.names.get(name), location))
+        self.frames.values().iter().map(|frame| (self.names.get(frame.name), frame.location))
     }
 }
 
-/// How often an instruction loaded from the table with a name.
+/// How often an instruction loaded from a virtual table.
 pub struct VtableLoads {
     pub instruction: CodeAddress,
+    /// The name of the table's symbol.
     pub vtable: Vec<u8>,
     pub count: u64,
 }

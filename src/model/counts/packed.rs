@@ -1,16 +1,28 @@
-//! Sorted counters at about seven bytes each.
+//! Sorted counters, at about seven bytes each.
+//!
+//! A counter is four varints, or five if its stack is not that of the counter before it:
+//!
+//! ```text
+//! [ stack difference << 1 | 1 ]   source difference << 1   target   start   count
+//! ```
+//!
+//! The differences are from the counter before, and the low bit tells the two kinds apart. Under a new stack, sources
+//! count from 0 again. The target and the start are stored as distances from the source.
 
-use super::counters::{Counter, Key, Step};
+use super::counters::{Counter, Key, KeyPrefix, Step};
 use super::stacks::StackId;
 use crate::base::address::CodeAddress;
 use crate::base::{add, varint};
 
-/// The low bit of a difference between stacks. That between sources has it clear.
+/// The low bit of a difference between stacks.
 const NEW_STACK: u8 = 1;
 
-/// Each counter is its *place*, a stack and a source, as the difference from the one before; then the distances of
-/// the target and the start from the source; and then the count. A new stack is a number of its own, after which
-/// sources count from 0 again.
+/// The varints of a counter after its prefix: the target, the start and the count.
+const FIELDS_AFTER_PREFIX: usize = 3;
+
+/// Merging reserves this much for each new counter. Nearly all need less.
+const RESERVED_BYTES: usize = 10;
+
 #[derive(Default)]
 pub struct PackedCounters(Vec<u8>);
 
@@ -21,35 +33,31 @@ impl PackedCounters {
 
     #[inline]
     pub fn iter(&self) -> Unpacker<'_> {
-        Unpacker { bytes: &self.0, place: 0 }
+        Unpacker::new(&self.0)
     }
 
     /// Each stack with its counters, for [`steps`]. Equal counters have equal bytes, whatever their stack.
     pub fn by_stack(&self) -> impl Iterator<Item = (StackId, &[u8])> {
-        let mut rest = self.iter();
-        std::iter::from_fn(move || {
-            rest.bytes.first()?;
-            rest.next_stack();
-            let start = rest.bytes;
-            while rest.bytes.first().is_some_and(|first| first & NEW_STACK == 0) {
-                varint::skip::<4>(&mut rest.bytes);
-            }
-            Some((StackId((rest.place >> 32) as u32), &start[..start.len() - rest.bytes.len()]))
-        })
+        let mut unpacker = self.iter();
+        std::iter::from_fn(move || unpacker.take_stack())
     }
 
     /// Adds counters that are sorted and distinct. The old ones between them are copied without being unpacked.
     pub fn merge(&mut self, added: &[Counter]) {
-        let mut merged = Packer { bytes: Vec::with_capacity(self.0.len() + added.len() * 10), place: 0 };
+        let mut merged = Packer::with_capacity(self.0.len() + added.len() * RESERVED_BYTES);
         let mut old = self.iter();
         for &(key, mut count) in added {
-            merged.copy_below(key.place(), &mut old);
-            while let Some(counter) = old.next_up_to(key) {
-                if counter.0 == key { add(&mut count, counter.1) } else { merged.push(counter) }
+            merged.copy_below(key.prefix(), &mut old);
+            while let Some((old_key, old_count)) = old.next_up_to(key) {
+                if old_key == key {
+                    add(&mut count, old_count);
+                } else {
+                    merged.push(old_key, old_count);
+                }
             }
-            merged.push((key, count));
+            merged.push(key, count);
         }
-        merged.copy_below(u64::MAX, &mut old);
+        merged.copy_below(KeyPrefix::MAX, &mut old);
         merged.bytes.shrink_to_fit();
         self.0 = merged.bytes;
     }
@@ -58,43 +66,90 @@ impl PackedCounters {
 /// The counters of one stack.
 #[inline]
 pub fn steps(bytes: &[u8]) -> impl Iterator<Item = (Step, u64)> {
-    Unpacker { bytes, place: 0 }.map(|(key, count)| (key.step(), count))
+    Unpacker::new(bytes).map(|(key, count)| (key.step(), count))
 }
 
 #[derive(Clone, Copy)]
 pub struct Unpacker<'a> {
+    /// What is still to be read.
     bytes: &'a [u8],
-    place: u64,
+    /// The prefix that was read last.
+    prefix: KeyPrefix,
 }
 
-impl Unpacker<'_> {
+impl<'a> Unpacker<'a> {
+    #[inline]
+    fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, prefix: KeyPrefix::default() }
+    }
+
+    /// Whether a difference between stacks comes next. It may be asked only between counters, and not at the end.
     #[inline(always)]
-    fn next_stack(&mut self) {
-        if self.bytes[0] & NEW_STACK != 0 {
-            self.place = ((self.place >> 32) + (varint::take(&mut self.bytes) >> 1)) << 32;
+    fn is_at_new_stack(&self) -> bool {
+        self.bytes[0] & NEW_STACK != 0
+    }
+
+    #[inline(always)]
+    fn read_difference(&mut self) -> u64 {
+        varint::take(&mut self.bytes) >> 1
+    }
+
+    #[inline(always)]
+    fn read_stack_if_new(&mut self) {
+        if self.is_at_new_stack() {
+            let stack = StackId(self.prefix.stack().0 + self.read_difference() as u32);
+            self.prefix = KeyPrefix::new(stack, CodeAddress(0));
         }
     }
 
+    /// Reads the stack and the source of the next counter, if there is one.
     #[inline(always)]
-    fn next_place(&mut self) -> Option<u64> {
-        self.bytes.first()?;
-        self.next_stack();
-        self.place += varint::take(&mut self.bytes) >> 1;
-        Some(self.place)
+    fn read_prefix(&mut self) -> Option<KeyPrefix> {
+        if self.bytes.is_empty() {
+            return None;
+        }
+        self.read_stack_if_new();
+        self.prefix.0 += self.read_difference();
+        Some(self.prefix)
     }
 
     #[inline(always)]
-    fn rest_of_counter(&mut self) -> Counter {
-        let target = address_near(self.place as u32, varint::take(&mut self.bytes));
-        let start = address_near(self.place as u32, varint::take(&mut self.bytes));
-        (Key::at(self.place, CodeAddress(target), CodeAddress(start)), varint::take(&mut self.bytes))
+    fn read_after_prefix(&mut self) -> Counter {
+        let source = self.prefix.source();
+        let target = decode_address(source, varint::take(&mut self.bytes));
+        let start = decode_address(source, varint::take(&mut self.bytes));
+        let count = varint::take(&mut self.bytes);
+        (Key::with_prefix(self.prefix, target, start), count)
     }
 
+    /// Reads the next counter, unless its key is above `limit`.
     #[inline(always)]
-    fn next_up_to(&mut self, key: Key) -> Option<Counter> {
+    fn next_up_to(&mut self, limit: Key) -> Option<Counter> {
         let mut ahead = *self;
-        ahead.next_place().filter(|&place| place <= key.place())?;
-        Some(ahead.rest_of_counter()).filter(|counter| counter.0 <= key).inspect(|_| *self = ahead)
+        if ahead.read_prefix()? > limit.prefix() {
+            return None;
+        }
+        let (key, count) = ahead.read_after_prefix();
+        if key > limit {
+            return None;
+        }
+        *self = ahead;
+        Some((key, count))
+    }
+
+    /// Skips all counters of the next stack, and returns that stack with their bytes.
+    #[inline]
+    fn take_stack(&mut self) -> Option<(StackId, &'a [u8])> {
+        if self.bytes.is_empty() {
+            return None;
+        }
+        self.read_stack_if_new();
+        let from_first = self.bytes;
+        while !self.bytes.is_empty() && !self.is_at_new_stack() {
+            varint::skip::<{ 1 + FIELDS_AFTER_PREFIX }>(&mut self.bytes);
+        }
+        let len = from_first.len() - self.bytes.len();
+        Some((self.prefix.stack(), &from_first[..len]))
     }
 }
 
@@ -103,65 +158,95 @@ impl Iterator for Unpacker<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Counter> {
-        self.next_place()?;
-        Some(self.rest_of_counter())
+        self.read_prefix()?;
+        Some(self.read_after_prefix())
     }
 }
 
 struct Packer {
     bytes: Vec<u8>,
-    place: u64,
+    /// The prefix that was written last.
+    prefix: KeyPrefix,
 }
 
 impl Packer {
+    fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), prefix: KeyPrefix::default() }
+    }
+
     #[inline(always)]
-    fn push_place(&mut self, place: u64) {
-        let stacks = (place >> 32) - (self.place >> 32);
-        if stacks != 0 {
-            varint::push(&mut self.bytes, stacks << 1 | u64::from(NEW_STACK));
-            self.place = place >> 32 << 32;
+    fn push_prefix(&mut self, prefix: KeyPrefix) {
+        let stack_difference = u64::from(prefix.stack().0 - self.prefix.stack().0);
+        if stack_difference != 0 {
+            varint::push(&mut self.bytes, stack_difference << 1 | u64::from(NEW_STACK));
+            self.prefix = KeyPrefix::new(prefix.stack(), CodeAddress(0));
         }
-        varint::push(&mut self.bytes, (place - self.place) << 1);
-        self.place = place;
+        let source_difference = prefix.0 - self.prefix.0;
+        varint::push(&mut self.bytes, source_difference << 1);
+        self.prefix = prefix;
     }
 
     #[inline]
-    fn push(&mut self, (key, count): Counter) {
+    fn push(&mut self, key: Key, count: u64) {
         let Step { source, target, start } = key.step();
-        self.push_place(key.place());
-        varint::push(&mut self.bytes, distance(source, target));
-        varint::push(&mut self.bytes, distance(source, start));
+        self.push_prefix(key.prefix());
+        varint::push(&mut self.bytes, encode_address(source, target));
+        varint::push(&mut self.bytes, encode_address(source, start));
         varint::push(&mut self.bytes, count);
     }
 
-    /// Takes over the counters whose place is below `limit`. Only the first one's difference changes.
+    /// Takes over the counters of `old` whose prefix is below `limit`. Only the first one's difference changes.
     #[inline]
-    fn copy_below(&mut self, limit: u64, old: &mut Unpacker) {
+    fn copy_below(&mut self, limit: KeyPrefix, old: &mut Unpacker) {
         let mut ahead = *old;
-        let Some(first) = ahead.next_place().filter(|&place| place < limit) else { return };
-        self.push_place(first);
-        let start = ahead.bytes;
+        match ahead.read_prefix() {
+            Some(first) if first < limit => self.push_prefix(first),
+            _ => return,
+        }
+        let unchanged = ahead.bytes;
         loop {
-            varint::skip::<3>(&mut ahead.bytes);
+            varint::skip::<FIELDS_AFTER_PREFIX>(&mut ahead.bytes);
             *old = ahead;
-            if ahead.next_place().is_none_or(|place| place >= limit) {
+            if ahead.read_prefix().is_none_or(|prefix| prefix >= limit) {
                 break;
             }
         }
-        self.bytes.extend_from_slice(&start[..start.len() - old.bytes.len()]);
-        self.place = old.place;
+        let len = unchanged.len() - old.bytes.len();
+        self.bytes.extend_from_slice(&unchanged[..len]);
+        self.prefix = old.prefix;
     }
 }
 
-/// Zero for an external address; otherwise small if the address is near `source`, on either side.
+/// Gives 0 for an external address, and otherwise a number that is small if the address is near `source`.
 #[inline]
-fn distance(source: CodeAddress, address: CodeAddress) -> u64 {
-    let signed = address.0.wrapping_sub(source.0) as i32;
-    if address.is_external() { 0 } else { 1 + u64::from((signed << 1 ^ signed >> 31) as u32) }
+fn encode_address(source: CodeAddress, address: CodeAddress) -> u64 {
+    let distance = address.0.wrapping_sub(source.0) as i32;
+    if address.is_external() { 0 } else { 1 + u64::from(zigzag(distance)) }
 }
 
 #[inline]
-fn address_near(source: u32, distance: u64) -> u32 {
-    let Some(folded) = distance.checked_sub(1) else { return CodeAddress::EXTERNAL.0 };
-    source.wrapping_add((folded >> 1) as u32 ^ (folded as u32 & 1).wrapping_neg())
+fn decode_address(source: CodeAddress, encoded: u64) -> CodeAddress {
+    if encoded == 0 {
+        return CodeAddress::EXTERNAL;
+    }
+    let distance = unzigzag((encoded - 1) as u32);
+    CodeAddress(source.0.wrapping_add_signed(distance))
+}
+
+/// Moves the sign to the low bit, so that a small number of either sign is a short varint.
+///
+/// ```text
+/// signed   0  -1   1  -2   2
+/// zigzag   0   1   2   3   4
+/// ```
+#[inline(always)]
+fn zigzag(signed: i32) -> u32 {
+    let all_ones_if_negative = signed >> 31;
+    ((signed << 1) ^ all_ones_if_negative) as u32
+}
+
+#[inline(always)]
+fn unzigzag(zigzag: u32) -> i32 {
+    let all_ones_if_negative = (zigzag & 1).wrapping_neg();
+    ((zigzag >> 1) ^ all_ones_if_negative) as i32
 }

@@ -1,5 +1,9 @@
-//! Call stacks as ids in a prefix tree that all workers share.
+//! Call stacks, as ids in a prefix tree.
+//!
+//! A stack is its parent with one more entry on top, so it takes eight bytes however deep it is. While a trace is
+//! read, all workers intern stacks in one [`Stacks`]. That then becomes a [`StackTable`], which gives them back by id.
 
+use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use dashmap::DashMap;
@@ -7,7 +11,7 @@ use foldhash::fast::RandomState;
 
 use super::NamedFrameId;
 use crate::base::address::CodeAddress;
-use crate::base::id::id_type;
+use crate::base::id::{IdVec, id_type};
 
 id_type! {
     /// Ids depend on which worker came first, so their order must never decide anything.
@@ -15,17 +19,17 @@ id_type! {
 }
 
 impl StackId {
-    /// No callers. The stacks above it consist of the addresses of calls.
+    /// The root that has no callers. The stacks above it consist of the addresses of calls.
     pub const EMPTY: Self = Self(0);
-    /// The sample had no call stack.
+    /// The root of the samples that had no call stack. No stack is above it.
     pub const ABSENT: Self = Self(1);
-    /// The stacks above it consist of indexes of named frames, as read from an unsymbolized line-based profile.
+    /// The root of the stacks that consist of named frames, as read from an unsymbolized line-based profile.
     pub const NAMED: Self = Self(2);
-    const FIRST: u32 = 3;
+    const ROOTS: u32 = 3;
 
     #[inline]
     pub fn is_root(self) -> bool {
-        self.0 < Self::FIRST
+        self.0 < Self::ROOTS
     }
 }
 
@@ -42,120 +46,201 @@ impl StackEntry {
     pub fn named_frame(frame: NamedFrameId) -> Self {
         Self(frame.0)
     }
+
+    /// For a stack above [`StackId::EMPTY`].
+    #[inline]
+    pub fn as_call(self) -> CodeAddress {
+        CodeAddress(self.0)
+    }
+
+    /// For a stack above [`StackId::NAMED`].
+    #[inline]
+    pub fn as_named_frame(self) -> NamedFrameId {
+        NamedFrameId(self.0)
+    }
 }
 
-/// Growing a shard holds its old and its new table, so many small shards keep the peak low.
-const SHARDS: usize = 256;
+/// A stack that is not a root.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StackNode {
+    /// The stack without its top. It has a lower id.
+    pub parent: StackId,
+    pub top: StackEntry,
+}
 
+/// A partition holds both its old and its new table while it grows, so many small ones keep the peak low.
+const PARTITIONS: usize = 256;
+
+/// Gives each distinct stack an id, on any thread.
 pub struct Stacks {
-    ids: DashMap<(StackId, u32), StackId, RandomState>,
-    next: AtomicU32,
+    ids: DashMap<StackNode, StackId, RandomState>,
+    next_id: AtomicU32,
 }
 
 impl Default for Stacks {
     fn default() -> Self {
-        Self { ids: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS), next: StackId::FIRST.into() }
+        Self {
+            ids: DashMap::with_hasher_and_shard_amount(RandomState::default(), PARTITIONS),
+            next_id: AtomicU32::new(StackId::ROOTS),
+        }
     }
 }
 
 impl Stacks {
+    /// The stack that has `top` above `parent`.
     pub fn push(&self, parent: StackId, top: StackEntry) -> StackId {
-        *self.ids.entry((parent, top.0)).or_insert_with(|| {
-            let id = self.next.fetch_add(1, Ordering::Relaxed);
+        *self.ids.entry(StackNode { parent, top }).or_insert_with(|| {
+            let id = self.next_id.fetch_add(1, Ordering::Relaxed);
             assert!(id < u32::MAX - 1, "fewer than 2^32 call stacks");
             StackId(id)
         })
     }
 
-    /// Turns the index around, so that it answers by id.
+    /// Inverts the index, so that it answers by id.
     pub fn finish(self) -> StackTable {
-        let mut table = vec![(StackId::EMPTY, 0); self.next.into_inner() as usize];
-        self.ids.into_iter().for_each(|(stack, id)| table[id.0 as usize] = stack);
-        StackTable(table)
+        let unused = StackNode { parent: StackId::EMPTY, top: StackEntry::default() };
+        let mut nodes = IdVec::from(vec![unused; self.next_id.into_inner() as usize]);
+        for (node, id) in self.ids {
+            nodes[id] = node;
+        }
+        StackTable { nodes }
     }
 }
 
-/// The way to a stack from the one before it in depth-first order.
+/// How a stack differs from the one before it in depth-first order. In that order, one entry is all that is new.
+///
+/// ```text
+/// stack          delta
+/// (empty)        Root(EMPTY)
+/// a              Push { depth: 1, top: a }
+/// a, b           Push { depth: 2, top: b }
+/// c              Push { depth: 1, top: c }
+/// ```
 #[derive(Clone, Copy)]
-pub struct Turn {
-    depth: u32,
-    /// At depth 0, the id of a root.
-    top: u32,
+pub enum StackDelta {
+    Root(StackId),
+    /// The stack has `depth` entries. Those below `top` are the same as before.
+    Push {
+        depth: NonZeroU32,
+        top: StackEntry,
+    },
 }
 
-impl Turn {
-    pub fn to_root(root: StackId) -> Self {
-        Self { depth: 0, top: root.0 }
-    }
+// There is a delta for each of millions of stacks.
+const _: () = assert!(size_of::<StackDelta>() == 8);
 
-    /// The root that it leads to, if it is one.
-    #[inline]
-    pub fn root(self) -> Option<StackId> {
-        (self.depth == 0).then_some(StackId(self.top))
-    }
+/// A stack that is spelled out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallStack {
+    /// It says what kind the entries are.
+    pub root: StackId,
+    /// The outermost comes first.
+    pub entries: Vec<StackEntry>,
+}
 
-    /// `entries` is the stack before, from the outside in.
-    #[inline]
-    pub fn follow(self, entries: &mut Vec<u32>) {
-        entries.truncate(self.depth.saturating_sub(1) as usize);
-        entries.extend((self.depth != 0).then_some(self.top));
+impl Default for CallStack {
+    fn default() -> Self {
+        Self { root: StackId::EMPTY, entries: Vec::new() }
     }
 }
 
-/// By id: a stack's parent, which has a lower id, and its top.
+impl CallStack {
+    /// Moves on to the next stack in depth-first order.
+    #[inline]
+    pub fn apply(&mut self, delta: StackDelta) {
+        match delta {
+            StackDelta::Root(root) => {
+                self.root = root;
+                self.entries.clear();
+            }
+            StackDelta::Push { depth, top } => {
+                self.entries.truncate(depth.get() as usize - 1);
+                self.entries.push(top);
+            }
+        }
+    }
+}
+
+/// All stacks, by id.
 #[derive(Default)]
-pub struct StackTable(Vec<(StackId, u32)>);
+pub struct StackTable {
+    /// The nodes at the ids of the roots mean nothing.
+    nodes: IdVec<StackId, StackNode>,
+}
 
 impl StackTable {
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.nodes.len()
     }
 
+    /// Every stack comes after its parent.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = StackId> + use<> {
+        (0..self.len() as u32).map(StackId)
+    }
+
+    /// Gives nothing for a root.
     #[inline]
-    pub fn pop(&self, stack: StackId) -> Option<(StackId, u32)> {
-        (!stack.is_root()).then(|| self.0[stack.0 as usize])
+    pub fn node(&self, stack: StackId) -> Option<StackNode> {
+        if stack.is_root() { None } else { Some(self.nodes[stack]) }
     }
 
-    /// By id: the position of each stack, if each comes just before all that are above it.
-    pub fn depth_first_positions(&self) -> Vec<u32> {
-        // At first, how many stacks are above each. Once it has a position, the next position for those.
-        let mut above = vec![0; self.len()];
-        for (id, (parent, _)) in self.0.iter().enumerate().skip(StackId::FIRST as usize).rev() {
-            above[parent.0 as usize] += 1 + above[id];
-        }
-        let mut next_for_roots = 0;
-        let position = |id: usize| {
-            let count = above[id];
-            let next =
-                self.pop(StackId(id as u32)).map_or(&mut next_for_roots, |(parent, _)| &mut above[parent.0 as usize]);
-            let position = std::mem::replace(next, *next + 1 + count);
-            above[id] = position + 1;
-            position
-        };
-        (0..self.len()).map(position).collect()
-    }
-
-    /// By id.
-    pub fn into_turns(self) -> impl Iterator<Item = Turn> {
-        let mut depths = Vec::with_capacity(self.len());
-        (0..).map(StackId).zip(self.0).map(move |(id, (parent, top))| {
-            let turn =
-                if id.is_root() { Turn::to_root(id) } else { Turn { depth: 1 + depths[parent.0 as usize], top } };
-            depths.push(turn.depth);
-            turn
-        })
-    }
-
-    /// Lists a stack from the outside in, and returns its root.
+    /// Spells out a stack into `into`.
     #[inline]
-    pub fn read(&self, mut stack: StackId, entries: &mut Vec<u32>) -> StackId {
-        entries.clear();
-        while let Some((parent, top)) = self.pop(stack) {
-            entries.push(top);
+    pub fn read(&self, mut stack: StackId, into: &mut CallStack) {
+        into.entries.clear();
+        while let Some(StackNode { parent, top }) = self.node(stack) {
+            into.entries.push(top);
             stack = parent;
         }
-        entries.reverse();
-        stack
+        into.entries.reverse();
+        into.root = stack;
+    }
+
+    /// The position of each stack in depth-first order, where a stack comes just before all that are above it.
+    pub fn depth_first_positions(&self) -> IdVec<StackId, u32> {
+        // One table serves two purposes, to save memory. Until a stack has its position, it holds the number of the
+        // stack's descendants. From then on, it holds the position for the stack's next child.
+        let mut table = self.count_descendants();
+        let mut next_for_roots = 0;
+        let mut positions = IdVec::with_capacity(self.len());
+        for stack in self.ids() {
+            let descendants = table[stack];
+            let next_free = match self.node(stack) {
+                Some(node) => &mut table[node.parent],
+                None => &mut next_for_roots,
+            };
+            let position = *next_free;
+            *next_free += 1 + descendants;
+            table[stack] = position + 1;
+            positions.push(position);
+        }
+        positions
+    }
+
+    fn count_descendants(&self) -> IdVec<StackId, u32> {
+        let mut descendants = IdVec::from(vec![0; self.len()]);
+        for stack in self.ids().rev() {
+            if let Some(node) = self.node(stack) {
+                descendants[node.parent] += 1 + descendants[stack];
+            }
+        }
+        descendants
+    }
+
+    /// The delta of each stack, in the order of their ids.
+    pub fn into_deltas(self) -> impl Iterator<Item = StackDelta> {
+        let mut depths = IdVec::<StackId, u32>::with_capacity(self.len());
+        self.ids().map(move |stack| match self.node(stack) {
+            None => {
+                depths.push(0);
+                StackDelta::Root(stack)
+            }
+            Some(StackNode { parent, top }) => {
+                let depth = NonZeroU32::MIN.saturating_add(depths[parent]);
+                depths.push(depth.get());
+                StackDelta::Push { depth, top }
+            }
+        })
     }
 }
 
@@ -164,27 +249,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn turns_in_depth_first_order_lead_to_every_stack() {
-        let (mut random, stacks) = (fastrand::Rng::with_seed(1), Stacks::default());
+    fn deltas_in_depth_first_order_lead_to_every_stack() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let stacks = Stacks::default();
         let mut ids = vec![StackId::EMPTY, StackId::NAMED];
         for _ in 0..2000 {
-            ids.push(stacks.push(ids[random.usize(..ids.len())], StackEntry(random.u32(..4))));
+            let parent = ids[random.usize(..ids.len())];
+            ids.push(stacks.push(parent, StackEntry(random.u32(..4))));
         }
         let table = stacks.finish();
-        let read = |id| {
-            let mut entries = Vec::new();
-            (table.read(StackId(id), &mut entries), entries)
-        };
-        let (expected, positions): (Vec<_>, _) =
-            ((0..table.len() as u32).map(read).collect(), table.depth_first_positions());
-        let mut visits: Vec<_> = positions.into_iter().zip(table.into_turns()).zip(expected).collect();
-        visits.sort_by_key(|&((position, _), _)| position);
+        let mut expected = IdVec::from(vec![CallStack::default(); table.len()]);
+        for id in table.ids() {
+            table.read(id, &mut expected[id]);
+        }
+        let positions = table.depth_first_positions();
+        let mut in_order: Vec<_> = table.ids().zip(table.into_deltas()).collect();
+        in_order.sort_by_key(|&(id, _)| positions[id]);
 
-        let (mut root, mut entries) = (StackId::ABSENT, Vec::new());
-        for (index, ((position, turn), stack)) in (0..).zip(visits) {
-            turn.follow(&mut entries);
-            root = turn.root().unwrap_or(root);
-            assert_eq!((position, (root, entries.clone())), (index, stack));
+        let mut stack = CallStack { root: StackId::ABSENT, entries: Vec::new() };
+        for (index, (id, delta)) in in_order.into_iter().enumerate() {
+            stack.apply(delta);
+            assert_eq!(positions[id] as usize, index);
+            assert_eq!(stack, expected[id]);
         }
     }
 }

@@ -1,4 +1,6 @@
 //! What is known about the sampled code: its names, lines, probes and sizes.
+//!
+//! The symbolize stage gives these, so that generating and refining a profile never read debug info themselves.
 
 pub mod probes;
 pub mod sampled;
@@ -24,6 +26,7 @@ pub struct Symbols {
     pub sampled: SampledCode,
     /// For a flat profile: the count of every instruction that it lists.
     pub spans: Vec<Span>,
+    /// The inline stacks that the source map and the probes refer to.
     pub paths: InlinePaths,
     /// For a line-based profile.
     pub source_map: SourceMap,
@@ -37,9 +40,10 @@ pub struct Symbols {
     pub without_first_line: Vec<FunctionId>,
 }
 
+/// All that the symbolize stage hands on.
 pub struct Symbolized {
     pub names: Names,
     pub symbols: Symbols,
-    /// Present if the pre-inliner will ask for them.
+    /// They are present if the pre-inliner will ask for them.
     pub sizes: Option<Sizes>,
 }

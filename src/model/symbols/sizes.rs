@@ -1,124 +1,192 @@
-//! The code size of each function in each place that it was inlined, which the pre-inliner takes as its cost.
+//! The code size of each function in each place where it was inlined, which the pre-inliner takes as its cost.
+//!
+//! A *copy* is a function in one such place, or on its own. The copies of a function are sorted by their callers, read
+//! from the inside out, as words are in a dictionary:
+//!
+//! ```text
+//! f                  on its own
+//! f <- g:3           inlined into g at line 3
+//! f <- g:3 <- h:1    and with g into h
+//! f <- k:2
+//! ```
+//!
+//! So the copies that share their innermost callers are adjacent, the shortest first, and binary search does the work
+//! of a prefix tree in far less memory.
 
 use std::cmp::Ordering;
 
 use rayon::prelude::*;
 
+use crate::base::id::IdVec;
 use crate::model::profile::callee_order::OrderKey;
 use crate::model::profile::inline_paths::{Frame, InlinePaths, PathId};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Names};
 
-/// Inline paths read from the inside out, and sorted as in a dictionary. So the paths that share their innermost
-/// frames are adjacent, the shortest first, and the list serves as a prefix tree.
+/// The size of a copy's own instructions, without those of its inlinees.
+#[derive(Clone, Copy)]
+pub struct CopySize {
+    pub path: PathId,
+    pub bytes: u32,
+}
+
 pub struct Sizes {
-    sorted: Vec<Placed>,
-    /// Each function with the end of its copies in `sorted`.
-    functions: Vec<(OrderKey, u32)>,
+    /// Sorted by function, and then by callers.
+    copies: Vec<CopySize>,
+    /// Sorted by key.
+    functions: Vec<Function>,
     callers: Callers,
 }
 
-/// A function in one place, and its bytes there.
-type Placed = (PathId, u32);
-
-/// By path: the path that it was inlined into, which is itself if there is none, and the sort key of that frame.
-struct Callers(Vec<Caller>);
-
-#[derive(Clone, Copy)]
-#[repr(Rust, packed(4))]
-struct Caller {
-    parent: PathId,
+struct Function {
     key: OrderKey,
+    /// Its copies end at this index, and start where those of the function before it end.
+    copies_end: u32,
 }
 
 impl Sizes {
     /// Copies with the same frames add up.
-    pub fn new(mut copies: Vec<Placed>, paths: &InlinePaths, names: &Names) -> Self {
-        let caller = |path| {
-            paths.caller(path).map_or((path, OrderKey::default()), |(parent, call)| {
-                (parent, names.order_at(paths.name(parent), call))
-            })
-        };
-        let callers = (0..paths.len() as u32).into_par_iter().map(PathId).map(caller);
-        let callers = Callers(callers.map(|(parent, key)| Caller { parent, key }).collect());
+    pub fn new(mut copies: Vec<CopySize>, paths: &InlinePaths, names: &Names) -> Self {
+        let callers = Callers::new(paths, names);
 
-        let function = |&(path, _): &Placed| paths.name(path);
-        copies.par_sort_unstable_by_key(function);
-        let sort =
-            |copies: &[Placed]| (names.order_at(function(&copies[0]), Location::default()), callers.sort(copies));
-        let mut by_function: Vec<_> = copies.par_chunk_by(|a, b| function(a) == function(b)).map(sort).collect();
+        let function_of = |copy: &CopySize| paths.name(copy.path);
+        copies.par_sort_unstable_by_key(function_of);
+        let mut by_function: Vec<(OrderKey, Vec<CopySize>)> = copies
+            .par_chunk_by(|a, b| function_of(a) == function_of(b))
+            .map(|group| (function_key(function_of(&group[0]), names), callers.sort(group)))
+            .collect();
         by_function.sort_unstable_by_key(|&(key, _)| key);
 
         copies.clear();
-        let append = |(key, sorted): (OrderKey, Vec<Placed>)| {
+        let mut functions = Vec::with_capacity(by_function.len());
+        for (key, sorted) in by_function {
             copies.extend(sorted);
-            (key, copies.len() as u32)
-        };
-        let functions = by_function.into_iter().map(append).collect();
+            functions.push(Function { key, copies_end: copies.len() as u32 });
+        }
         copies.shrink_to_fit();
-        Self { sorted: copies, functions, callers }
+        Self { copies, functions, callers }
     }
 
-    /// The size of `function` when called through `callers`, innermost first: that of the copy which was inlined
-    /// along most of those frames, or else of the first copy that shares as many as any does.
+    /// The size of `function` when it is called through `callers`, innermost first.
     pub fn get(&self, function: NameId, callers: impl Iterator<Item = Frame>, names: &Names) -> u32 {
-        let key = names.order_at(function, Location::default());
-        let Ok(index) = self.functions.binary_search_by_key(&key, |&(key, _)| key) else {
-            // Like llvm-profgen, give a function without code the size of an unrelated one.
-            return self.sorted.first().map_or(0, |&(_, bytes)| bytes);
-        };
-        let start = index.checked_sub(1).map_or(0, |previous| self.functions[previous].1);
-        let copies = &self.sorted[start as usize..self.functions[index].1 as usize];
-        if let [(_, bytes)] = copies {
-            return *bytes;
-        }
-        let wanted: Vec<OrderKey> = callers.map(|(name, call)| names.order_at(name, call)).collect();
-        let compare = |&(path, _): &Placed, len: usize| self.callers.keys(path).cmp(wanted[..len].iter().copied());
-        let shared = |&(path, _): &Placed| {
-            self.callers.keys(path).zip(&wanted).take_while(|(key, wanted)| key == *wanted).count()
-        };
-
-        let after = copies.partition_point(|copy| compare(copy, wanted.len()) != Ordering::Greater);
-        // The longest prefix is the last copy that is not greater, or else a prefix of what that one shares.
-        let mut before = &copies[..after];
-        while let Some(last) = before.last() {
-            let len = shared(last);
-            if self.callers.keys(last.0).nth(len).is_none() {
-                return last.1;
+        match self.copies_of(function_key(function, names)) {
+            // Like llvm-profgen, this gives a function without code the size of an unrelated one.
+            [] => self.copies.first().map_or(0, |copy| copy.bytes),
+            [only] => only.bytes,
+            copies => {
+                let wanted: Vec<OrderKey> = callers.map(|(name, call)| names.order_at(name, call)).collect();
+                self.best_match(copies, &wanted).bytes
             }
-            before = &before[..before.partition_point(|copy| compare(copy, len) != Ordering::Greater)];
         }
-        let most = copies[after.saturating_sub(1)..].iter().take(2).map(shared).max().unwrap_or(0);
-        copies[copies.partition_point(|copy| compare(copy, most) == Ordering::Less)].1
+    }
+
+    fn copies_of(&self, key: OrderKey) -> &[CopySize] {
+        let Ok(index) = self.functions.binary_search_by_key(&key, |function| function.key) else { return &[] };
+        let start = if index == 0 { 0 } else { self.functions[index - 1].copies_end };
+        let end = self.functions[index].copies_end;
+        &self.copies[start as usize..end as usize]
+    }
+
+    /// The copy whose callers are the longest prefix of `wanted`. If no copy's are a prefix, it is the first of those
+    /// that share most callers with `wanted`.
+    fn best_match(&self, copies: &[CopySize], wanted: &[OrderKey]) -> CopySize {
+        let callers = |copy: &CopySize| self.callers.keys(copy.path);
+        let compare = |copy: &CopySize, keys: &[OrderKey]| callers(copy).cmp(keys.iter().copied());
+        let shared_len = |copy: &CopySize| callers(copy).zip(wanted).take_while(|(key, wanted)| key == *wanted).count();
+
+        // The longest prefix is the last copy that is not greater, or else a prefix of what that one shares.
+        let first_greater = copies.partition_point(|copy| compare(copy, wanted) != Ordering::Greater);
+        let mut candidates = &copies[..first_greater];
+        while let Some(last) = candidates.last() {
+            let shared = shared_len(last);
+            let is_prefix = callers(last).nth(shared).is_none();
+            if is_prefix {
+                return *last;
+            }
+            let end = candidates.partition_point(|copy| compare(copy, &wanted[..shared]) != Ordering::Greater);
+            candidates = &candidates[..end];
+        }
+
+        // No copy shares more than the two between which `wanted` would be sorted.
+        let neighbours = copies[first_greater.saturating_sub(1)..].iter().take(2);
+        let most_shared = neighbours.map(shared_len).max().unwrap_or(0);
+        let first = copies.partition_point(|copy| compare(copy, &wanted[..most_shared]) == Ordering::Less);
+        copies[first]
+    }
+}
+
+fn function_key(function: NameId, names: &Names) -> OrderKey {
+    names.order_at(function, Location::default())
+}
+
+/// The innermost caller of each inline path, in the form that sorting needs.
+struct Callers(IdVec<PathId, Caller>);
+
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+struct Caller {
+    /// The path that the function was inlined into. A path that has no caller is its own parent.
+    parent: PathId,
+    /// The sort key of the calling function and the location of the call.
+    key: OrderKey,
+}
+
+/// A copy that is being sorted.
+struct Cursor {
+    copy: CopySize,
+    /// The innermost of its callers that has not been compared yet.
+    next: Option<Caller>,
+}
+
+impl Cursor {
+    #[inline]
+    fn next_key(&self) -> Option<OrderKey> {
+        self.next.map(|caller| caller.key)
     }
 }
 
 impl Callers {
-    #[inline]
-    fn step(&self, path: PathId) -> Option<(OrderKey, PathId)> {
-        let Caller { parent, key } = self.0[path.0 as usize];
-        (parent != path).then_some((key, parent))
+    fn new(paths: &InlinePaths, names: &Names) -> Self {
+        let caller_of = |path| match paths.caller(path) {
+            Some((parent, call)) => Caller { parent, key: names.order_at(paths.name(parent), call) },
+            None => Caller { parent: path, key: OrderKey::default() },
+        };
+        let callers: Vec<Caller> = (0..paths.len() as u32).into_par_iter().map(PathId).map(caller_of).collect();
+        Self(callers.into())
     }
 
+    #[inline]
+    fn of(&self, path: PathId) -> Option<Caller> {
+        let caller = self.0[path];
+        if caller.parent == path { None } else { Some(caller) }
+    }
+
+    /// The keys of all callers of a path, from the inside out.
     #[inline]
     fn keys(&self, path: PathId) -> impl Iterator<Item = OrderKey> {
-        std::iter::successors(self.step(path), |&(_, parent)| self.step(parent)).map(|(key, _)| key)
+        std::iter::successors(self.of(path), |caller| self.of(caller.parent)).map(|caller| caller.key)
     }
 
-    /// Sorts one frame at a time, so that no frame is fetched twice, and adds up the copies that are the same.
-    fn sort(&self, copies: &[Placed]) -> Vec<Placed> {
-        let mut cursors: Vec<_> = copies.iter().map(|&copy| (self.step(copy.0), copy)).collect();
-        let (mut sorted, mut unsorted) = (Vec::with_capacity(copies.len()), vec![&mut cursors[..]]);
-        while let Some(group) = unsorted.pop() {
-            if group.len() == 1 || group.iter().all(|(next, _)| next.is_none()) {
-                sorted.push((group[0].1.0, group.iter().fold(0u32, |sum, (_, copy)| sum.wrapping_add(copy.1))));
+    /// Sorts the copies of one function, and adds up those that have the same callers.
+    ///
+    /// It sorts by one caller at a time, and then each group of equals by the next, so no caller is fetched twice.
+    fn sort(&self, copies: &[CopySize]) -> Vec<CopySize> {
+        let mut cursors: Vec<Cursor> = copies.iter().map(|&copy| Cursor { copy, next: self.of(copy.path) }).collect();
+        let mut sorted = Vec::with_capacity(copies.len());
+        // The group that comes first is on top.
+        let mut unsorted_groups = vec![&mut cursors[..]];
+        while let Some(group) = unsorted_groups.pop() {
+            if group.len() == 1 || group.iter().all(|cursor| cursor.next.is_none()) {
+                let bytes = group.iter().map(|cursor| cursor.copy.bytes).fold(0, u32::wrapping_add);
+                sorted.push(CopySize { path: group[0].copy.path, bytes });
                 continue;
             }
-            let key = |(next, _): &(Option<(OrderKey, PathId)>, Placed)| next.map(|(key, _)| key);
-            group.sort_unstable_by_key(key);
-            for same in group.chunk_by_mut(|a, b| key(a) == key(b)).rev() {
-                same.iter_mut().for_each(|(next, _)| *next = next.and_then(|(_, parent)| self.step(parent)));
-                unsorted.push(same);
+            group.sort_unstable_by_key(Cursor::next_key);
+            for equals in group.chunk_by_mut(|a, b| a.next_key() == b.next_key()).rev() {
+                for cursor in equals.iter_mut() {
+                    cursor.next = cursor.next.and_then(|caller| self.of(caller.parent));
+                }
+                unsorted_groups.push(equals);
             }
         }
         sorted

@@ -1,63 +1,96 @@
 //! The contexts of an unsymbolized probe-based profile, whose frames are the addresses of calls.
+//!
+//! Nothing is looked up in the binary. Each call becomes a function whose name is its address, so that the same tree
+//! and the same writer serve as for lines.
 
 use foldhash::HashMap;
 
-use super::contexts::Contexts;
+use super::contexts::{Contexts, FrameId};
 use super::tally::{Correlation, Placement};
 use crate::base::address::CodeAddress;
 use crate::model::counts::counters::Step;
-use crate::model::counts::stacks::StackId;
+use crate::model::counts::stacks::{CallStack, StackEntry};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
 use crate::model::profile::tree::{NodeId, Tree};
 use crate::model::recursion::ContextLimits;
 use crate::model::unsymbolized::{Base, Item};
 
-pub struct AddressContexts {
+/// Leaves ranges and branches as they are.
+pub struct AddressCorrelation;
+
+impl Correlation for AddressCorrelation {
+    type Item = Item<CodeAddress>;
+    /// The context depends on the call stack alone.
+    type InlineStack = ();
+
+    fn expand(&self, step: Step, _has_named_context: bool, mut emit: impl FnMut((), Self::Item)) {
+        if let Some((start, last)) = step.range() {
+            emit((), Item::Range(start, last));
+        }
+        if let Some((source, target)) = step.branch() {
+            emit((), Item::Branch(source, target));
+        }
+    }
+}
+
+pub struct AddressPlacement {
     base: Base,
     limits: ContextLimits,
-    /// Each call as a function whose name is its address, and as a frame.
-    calls: HashMap<u32, (NameId, u32)>,
+    calls: HashMap<CodeAddress, Call>,
+    /// The current stack, once it is shortened.
+    entries: Vec<StackEntry>,
+    /// The frames of all its calls but the innermost.
+    callers: Vec<FrameId>,
+    /// Its node.
     node: NodeId,
 }
 
-impl AddressContexts {
+/// A call as a function, for when it is the innermost, and as a frame, for when it is not.
+#[derive(Clone, Copy)]
+struct Call {
+    function: NameId,
+    frame: FrameId,
+}
+
+impl AddressPlacement {
     pub fn new(base: Base, limits: ContextLimits) -> Self {
-        Self { base, limits: limits.for_addresses(), calls: HashMap::default(), node: Tree::ROOT }
-    }
-}
-
-/// Leaves ranges and branches as they are.
-pub struct Addresses;
-
-impl Correlation for Addresses {
-    type Item = Item<CodeAddress>;
-    type Leaf = ();
-
-    fn expand(&self, step: Step, _: bool, mut emit: impl FnMut((), Self::Item)) {
-        step.range().into_iter().for_each(|(start, last)| emit((), Item::Range(start, last)));
-        step.branch().into_iter().for_each(|(source, target)| emit((), Item::Branch(source, target)));
-    }
-}
-
-impl Placement<()> for AddressContexts {
-    type Prepared = ();
-
-    fn prepare(&mut self, (): (), _: &mut Contexts) {}
-
-    fn enter(&mut self, _: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts) {
-        self.limits.apply(stack);
-        let mut innermost = None;
-        for call in stack.iter_mut() {
-            let (name, frame) = *self.calls.entry(*call).or_insert_with(|| {
-                let name =
-                    contexts.tree.names.intern(format!("{:#x}", self.base.offset(CodeAddress(*call))).as_bytes());
-                (name, contexts.frame_id((name, Location::default())))
-            });
-            (innermost, *call) = (Some(name), frame);
+        Self {
+            base,
+            limits: limits.for_addresses(),
+            calls: HashMap::default(),
+            entries: Vec::new(),
+            callers: Vec::new(),
+            node: Tree::ROOT,
         }
-        stack.pop();
-        self.node = innermost.map_or(Tree::ROOT, |innermost| contexts.shortened_node(stack, innermost));
+    }
+}
+
+impl Placement<()> for AddressPlacement {
+    type Resolved = ();
+
+    fn resolve(&mut self, (): (), _: &mut Contexts) {}
+
+    fn set_call_stack(&mut self, stack: &CallStack, contexts: &mut Contexts) {
+        self.entries.clone_from(&stack.entries);
+        self.limits.apply(&mut self.entries);
+        self.callers.clear();
+        let mut innermost = None;
+        for entry in &self.entries {
+            let address = entry.as_call();
+            let call = *self.calls.entry(address).or_insert_with(|| {
+                let name = format!("{:#x}", self.base.offset(address));
+                let function = contexts.tree.names.intern(name.as_bytes());
+                Call { function, frame: contexts.frame_id((function, Location::default())) }
+            });
+            self.callers.push(call.frame);
+            innermost = Some(call.function);
+        }
+        self.callers.pop();
+        self.node = match innermost {
+            Some(function) => contexts.node_under(&self.callers, function),
+            None => Tree::ROOT,
+        };
     }
 
     fn node(&mut self, (): &(), _: &mut Contexts) -> NodeId {

@@ -1,101 +1,135 @@
-//! Finds the node of a list of frames, once recursion is collapsed and the depth is cut.
+//! Finds the node of a context in the tree, and makes it if it is new.
+//!
+//! It takes the context as a list of frames, collapses its recursion and cuts its depth. It is asked millions of times,
+//! and each context is nearly the one before it. So it remembers the last way down the tree, and knows without a search
+//! whether any frame repeats.
 
 use crate::base::error::{Error, Remedy, Result};
+use crate::base::id::{IdVec, id_type};
 use crate::base::intern::Interner;
 use crate::base::limits;
 use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::location::Location;
-use crate::model::profile::names::NameId;
+use crate::model::profile::names::{NameId, Names};
 use crate::model::profile::tree::{NodeId, SiteId, Tree};
 use crate::model::recursion::ContextLimits;
 
+id_type! {
+    /// A distinct [`Frame`]: a function, and the location of a call in it.
+    pub FrameId
+}
+
+/// The growing tree, and a position in it. All lists of frames here have the outermost first.
 pub struct Contexts {
     pub tree: Tree,
     limits: ContextLimits,
     frames: Interner<Frame>,
-    notes: Vec<FrameNote>,
-    callers: Vec<u32>,
-    /// How many of the callers are the same frame as one before them.
-    repeats: usize,
-    scratch: Vec<u32>,
-    /// The frames of the last context, each with the node of its function. Most of them are those of the next, too.
-    walked: Vec<(u32, NodeId)>,
-    /// How many of them are known to be the callers'.
-    walked_callers: usize,
+    frame_states: IdVec<FrameId, FrameState>,
+
+    /// The frames of the current call stack.
+    callers: Vec<FrameId>,
+    /// How many of the callers are the same frame as one before them. If none is, there is no recursion to collapse.
+    repeated_callers: usize,
+
+    /// The last way down the tree from its root.
+    descent: Vec<Level>,
+    /// This many levels at the start of `descent` are known to match the callers, and need no comparing.
+    matching_levels: usize,
+
+    /// A buffer for a context that is being shortened.
+    shortened: Vec<FrameId>,
     is_too_deep: bool,
 }
 
-#[derive(Clone, Copy)]
-struct FrameNote {
+struct FrameState {
     function: NameId,
-    /// How often it is among the callers.
+    /// How often the frame is among the callers.
     uses: u32,
-    /// The last function that it called. Most frames only ever call one.
-    callee: Option<(NameId, SiteId)>,
+    /// The last function that the frame called, and the site of that call. Most frames only ever call one.
+    last_callee: Option<(NameId, SiteId)>,
+}
+
+#[derive(Clone, Copy)]
+struct Level {
+    frame: FrameId,
+    /// The node of the frame's function, in the context of the levels before.
+    node: NodeId,
 }
 
 impl Contexts {
-    pub fn new(tree: Tree, limits: ContextLimits) -> Self {
+    pub fn new(names: Names, limits: ContextLimits) -> Self {
         Self {
-            tree,
+            tree: Tree::new(names),
             limits,
             frames: Interner::default(),
-            notes: Vec::new(),
+            frame_states: IdVec::new(),
             callers: Vec::new(),
-            repeats: 0,
-            scratch: Vec::new(),
-            walked: Vec::new(),
-            walked_callers: 0,
+            repeated_callers: 0,
+            descent: Vec::new(),
+            matching_levels: 0,
+            shortened: Vec::new(),
             is_too_deep: false,
         }
     }
 
-    pub fn frame_id(&mut self, frame: Frame) -> u32 {
-        let id = self.frames.intern(frame);
-        self.notes.resize(self.frames.values().len(), FrameNote { function: frame.0, uses: 0, callee: None });
+    pub fn frame_id(&mut self, frame: Frame) -> FrameId {
+        let id = FrameId(self.frames.intern(frame));
+        if id == self.frame_states.next_key() {
+            let (function, _) = frame;
+            self.frame_states.push(FrameState { function, uses: 0, last_callee: None });
+        }
         id
     }
 
-    /// Sets the outer frames of the contexts that follow, outermost first.
+    /// Sets the frames of the call stack, for [`Self::node_under_callers`].
     #[inline]
-    pub fn set_callers(&mut self, callers: &[u32]) {
-        let shared = self.callers.iter().zip(callers).take_while(|(old, new)| old == new).count();
-        self.truncate_callers(shared);
-        self.push_callers(&callers[shared..]);
+    pub fn set_callers(&mut self, callers: &[FrameId]) {
+        let unchanged = self.callers.iter().zip(callers).take_while(|(old, new)| old == new).count();
+        self.truncate_callers(unchanged);
+        self.push_callers(&callers[unchanged..]);
     }
 
-    /// The node of `leaf` when it is called through the callers and then `inliners`.
+    /// The node of `function` when it is reached through the callers, and then through the frames that inlined it.
     #[inline]
-    pub fn node(&mut self, inliners: &[u32], leaf: NameId) -> NodeId {
-        let (outer, depth) = (self.callers.len(), self.callers.len() + inliners.len());
+    pub fn node_under_callers(&mut self, inliners: &[FrameId], function: NameId) -> NodeId {
+        // For the moment, the inliners count as callers.
+        let stack_depth = self.callers.len();
         self.push_callers(inliners);
-        let callers = std::mem::take(&mut self.callers);
-        let node = if self.repeats == 0 && self.limits.allows_depth(depth) && depth < limits::CONTEXT_DEPTH {
-            self.walk(self.walked_callers, &callers[self.walked_callers..]);
-            self.walked_callers = depth;
-            self.callee(depth, leaf)
+        let frames = std::mem::take(&mut self.callers);
+
+        let depth = frames.len();
+        let needs_no_shortening =
+            self.repeated_callers == 0 && self.limits.allows_depth(depth) && depth < limits::CONTEXT_DEPTH;
+        let node = if needs_no_shortening {
+            self.descend(self.matching_levels, &frames[self.matching_levels..]);
+            self.matching_levels = depth;
+            self.callee_node(depth, function)
         } else {
-            self.shortened_node(&callers, leaf)
+            self.node_under(&frames, function)
         };
-        self.callers = callers;
-        self.truncate_callers(outer);
+
+        self.callers = frames;
+        self.truncate_callers(stack_depth);
         node
     }
 
-    /// The node of `leaf` when it is called through `callers` alone.
-    pub fn shortened_node(&mut self, callers: &[u32], leaf: NameId) -> NodeId {
-        let mut frames = std::mem::take(&mut self.scratch);
-        callers.clone_into(&mut frames);
-        self.limits.apply(&mut frames);
-        self.is_too_deep |= frames.len() >= limits::CONTEXT_DEPTH;
-        frames.truncate(limits::CONTEXT_DEPTH);
-        self.walk(0, &frames);
-        self.walked_callers = 0;
-        let node = self.callee(frames.len(), leaf);
-        self.scratch = frames;
+    /// The node of `function` when it is reached through `frames` alone, whatever the callers are.
+    pub fn node_under(&mut self, frames: &[FrameId], function: NameId) -> NodeId {
+        let mut shortened = std::mem::take(&mut self.shortened);
+        frames.clone_into(&mut shortened);
+        self.limits.apply(&mut shortened);
+        if shortened.len() >= limits::CONTEXT_DEPTH {
+            self.is_too_deep = true;
+            shortened.truncate(limits::CONTEXT_DEPTH);
+        }
+        self.descend(0, &shortened);
+        self.matching_levels = 0;
+        let node = self.callee_node(shortened.len(), function);
+        self.shortened = shortened;
         node
     }
 
+    /// Fails if any context so far was too deep for the later passes, which recurse over the tree.
     pub fn check_depth(&self) -> Result<()> {
         if !self.is_too_deep {
             return Ok(());
@@ -105,11 +139,12 @@ impl Contexts {
     }
 
     #[inline]
-    fn push_callers(&mut self, frames: &[u32]) {
+    fn push_callers(&mut self, frames: &[FrameId]) {
         for &frame in frames {
-            let uses = &mut self.notes[frame as usize].uses;
-            self.repeats += usize::from(*uses != 0);
-            *uses += 1;
+            let state = &mut self.frame_states[frame];
+            let is_repeated = state.uses != 0;
+            state.uses += 1;
+            self.repeated_callers += usize::from(is_repeated);
             self.callers.push(frame);
         }
     }
@@ -117,63 +152,46 @@ impl Contexts {
     #[inline]
     fn truncate_callers(&mut self, len: usize) {
         for frame in self.callers.drain(len..) {
-            let uses = &mut self.notes[frame as usize].uses;
-            *uses -= 1;
-            self.repeats -= usize::from(*uses != 0);
+            let state = &mut self.frame_states[frame];
+            state.uses -= 1;
+            let was_repeated = state.uses != 0;
+            self.repeated_callers -= usize::from(was_repeated);
         }
-        self.walked_callers = self.walked_callers.min(len);
+        self.matching_levels = self.matching_levels.min(len);
     }
 
-    /// Makes `frames` the walked ones from `depth` on.
+    /// Makes the descent go through `frames` after its first `depth` levels. The levels that do so already are kept,
+    /// and if that is all of them, so are any deeper ones.
     #[inline]
-    fn walk(&mut self, depth: usize, frames: &[u32]) {
-        let shared =
-            self.walked[depth..].iter().zip(frames).take_while(|((walked, _), frame)| walked == *frame).count();
-        if shared < frames.len() {
-            self.walked.truncate(depth + shared);
+    fn descend(&mut self, depth: usize, frames: &[FrameId]) {
+        let levels = self.descent[depth..].iter();
+        let unchanged = levels.zip(frames).take_while(|(level, frame)| level.frame == **frame).count();
+        if unchanged == frames.len() {
+            return;
         }
-        for &frame in &frames[shared..] {
-            let node = self.callee(self.walked.len(), self.notes[frame as usize].function);
-            self.walked.push((frame, node));
+        self.descent.truncate(depth + unchanged);
+        for &frame in &frames[unchanged..] {
+            let node = self.callee_node(self.descent.len(), self.frame_states[frame].function);
+            self.descent.push(Level { frame, node });
         }
     }
 
-    /// The node of `name` under the first `depth` walked frames.
+    /// The node of `function` when it is called through the first `depth` levels of the descent.
     #[inline]
-    fn callee(&mut self, depth: usize, name: NameId) -> NodeId {
-        let Some(&(frame, parent)) = self.walked[..depth].last() else {
-            return self.tree.child(Tree::ROOT, name, Location::default());
+    fn callee_node(&mut self, depth: usize, function: NameId) -> NodeId {
+        let Some(&caller) = self.descent[..depth].last() else {
+            return self.tree.child(Tree::ROOT, function, Location::default());
         };
-        let site = match &mut self.notes[frame as usize].callee {
-            Some((callee, site)) if *callee == name => *site,
-            other => other.insert((name, self.tree.site(name, self.frames[frame].1))).1,
+        let state = &mut self.frame_states[caller.frame];
+        let site = match state.last_callee {
+            Some((callee, site)) if callee == function => site,
+            _ => {
+                let (_, call) = self.frames[caller.frame.0];
+                let site = self.tree.site(function, call);
+                state.last_callee = Some((function, site));
+                site
+            }
         };
-        self.tree.child_at(parent, site)
-    }
-}
-
-/// Lists of frame ids, which share one allocation.
-#[derive(Default)]
-pub struct FrameLists(Vec<u32>);
-
-#[derive(Clone, Copy)]
-pub struct FrameList {
-    start: u32,
-    end: u32,
-}
-
-impl FrameLists {
-    /// Takes the frames from the inside out.
-    pub fn add(&mut self, frames: impl Iterator<Item = Frame>, contexts: &mut Contexts) -> FrameList {
-        let start = self.0.len();
-        self.0.extend(frames.map(|frame| contexts.frame_id(frame)));
-        self.0[start..].reverse();
-        FrameList { start: start as u32, end: self.0.len() as u32 }
-    }
-
-    /// Gives them from the outside in.
-    #[inline]
-    pub fn get(&self, list: FrameList) -> &[u32] {
-        &self.0[list.start as usize..list.end as usize]
+        self.tree.child_at(caller.node, site)
     }
 }

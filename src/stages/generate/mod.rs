@@ -1,41 +1,75 @@
-//! The *generate* stage: from counters and symbols to a profile tree, in one of four modes.
+//! The *generate* stage: it takes counters and symbols, and gives a profile tree.
 //!
-//! |        | flat                     | context-sensitive   |
-//! | ------ | ------------------------ | ------------------- |
-//! | lines  | [`flat`]                 | [`line_contexts`]   |
-//! | probes | [`flat`]                 | [`probe_contexts`]  |
+//! A counter says how often a step (a range of code, and the branch that ends it) was executed under a call stack.
+//! It is all addresses. A profile says how often a line or a probe was executed in a function. The way from one to the
+//! other depends on the kind of profile:
 //!
-//! Both context-sensitive modes run through [`tally`] and then [`finish`].
+//! |                        | lines             | probes               |
+//! | ---------------------- | ----------------- | -------------------- |
+//! | flat                   | [`flat`]          | [`flat`]             |
+//! | context-sensitive      | [`line_contexts`] | [`probe_contexts`]   |
+//! | the same, unsymbolized | [`line_contexts`] | [`address_contexts`] |
+//!
+//! A flat profile ignores the stacks, and is made in one pass. Read [`flat`] first.
+//!
+//! # Context-sensitive profiles
+//!
+//! The tree has a node for each *context*: a function, and the frames through which it was called. Those frames come
+//! from the call stack and then from the inline stack of the counted code. Say that `main` calls `f` at its line 3,
+//! and that `g` is inlined into `f` at its line 2:
+//!
+//! ```text
+//! counter           under the stack [0x110], the range 0x200..0x230 was executed 7 times
+//!
+//! 1. expand         0x200..0x210 has the inline stack [f]           the step becomes items
+//!                   0x214..0x230 has the inline stack [f:2, g]
+//!
+//! 2. place          [main:3, f]        gets 0x200..0x210, 7 times   each node gathers a tally of items
+//!                   [main:3, f:2, g]   gets 0x214..0x230, 7 times
+//!
+//! 3. finish         [main:3, f]        line 1: 7                    each tally becomes samples
+//!                   [main:3, f:2, g]   line 1: 7, line 2: 7
+//! ```
+//!
+//! [`tally`] does the first two, and [`finish`] the third. An unsymbolized profile stops before the third. Neither
+//! module knows about lines or probes, which come in through a trait for each phase:
+//!
+//! | Phase  | Trait                  | Answers                                                 |
+//! | ------ | ---------------------- | ------------------------------------------------------- |
+//! | expand | [`tally::Correlation`] | Which items does a step count?                          |
+//! | place  | [`tally::Placement`]   | Which context do a call stack and an inline stack make? |
+//! | finish | [`finish::Finisher`]   | Which samples does a tally make?                        |
+//!
+//! There can be tens of millions of contexts, but few distinct steps, calls and tallies. So each phase works out an
+//! answer once, and then finds it again by an id. That is what most of the code in them is for.
 
 mod address_contexts;
 mod contexts;
 mod finish;
 mod flat;
+mod frame_lists;
 mod line_contexts;
 mod probe_contexts;
-mod tail_calls;
-pub mod tally;
+mod tally;
 
-use address_contexts::{AddressContexts, Addresses};
+use address_contexts::{AddressCorrelation, AddressPlacement};
 use contexts::Contexts;
-use finish::Finisher;
 use flat::FlatBuilder;
-use line_contexts::{LineContexts, Lines};
-use probe_contexts::{ProbeContexts, Probed};
-use tally::Placement;
+use line_contexts::{LineCorrelation, LinePlacement};
+use probe_contexts::{ProbeCorrelation, ProbePlacement};
 
 use crate::base::error::Result;
 use crate::binary::Binary;
 use crate::formats::dwarf::discriminator::Discriminators;
 use crate::model::compat::Compat;
 use crate::model::counts::Counts;
-use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::names::Names;
 use crate::model::profile::tree::Tree;
 use crate::model::profile::{Profile, Structure, Traits};
 use crate::model::recursion::ContextLimits;
 use crate::model::settings::{GenerateSettings, OffsetSettings};
 use crate::model::symbols::Symbols;
+use crate::model::symbols::sampled::SampledCode;
 use crate::model::unsymbolized::{Base, Unsymbolized};
 
 pub fn generate(
@@ -52,31 +86,33 @@ pub fn generate(
         is_preinlined: false,
     };
     if !counts.has_contexts {
-        let vtable_loads = counts.vtable_loads;
-        drop((counts.counters, counts.stacks));
+        // The symbols have the counts of all ranges and branches, summed over the stacks.
+        drop(counts.counters);
+        drop(counts.stacks);
         let profile = Profile::new(Structure::Nested, traits, Tree::new(names));
-        let mut builder = FlatBuilder::new(profile, &symbols, discriminators(&binary, settings));
+        let mut builder = FlatBuilder::new(profile, &binary, &symbols, settings);
         match &symbols.probes {
-            Some(probes) => builder.add_probes(&binary, probes),
-            None => builder.add_lines(&binary, &vtable_loads),
+            Some(probes) => builder.add_probes(probes),
+            None => builder.add_lines(&counts.vtable_loads),
         }
-        return Ok(builder.finish(settings));
+        return Ok(builder.finish());
     }
-    let named_frames = named_frames(&counts, &mut names);
-    let contexts = Contexts::new(Tree::new(names), settings.context_limits);
-    match &symbols.probes {
-        Some(probes) => {
-            let probed = Probed { binary: &binary, symbols: &symbols, probes };
-            in_contexts(counts, &probed, ProbeContexts::new(probed, settings), contexts, traits)
-        }
-        None => {
-            let lines = Lines { binary: &binary, symbols: &symbols, settings, compat };
-            in_contexts(counts, &lines, LineContexts::new(&lines, named_frames), contexts, traits)
-        }
+    if let Some(probes) = &symbols.probes {
+        let correlation = ProbeCorrelation { binary: &binary, symbols: &symbols, probes };
+        let placement = ProbePlacement::new(&correlation, settings);
+        let contexts = Contexts::new(names, settings.context_limits);
+        let (tree, tallies) = tally::tally(counts, &correlation, placement, contexts)?;
+        Ok(finish::finish(tree, tallies, &correlation, traits))
+    } else {
+        let correlation = LineCorrelation::new(&binary, &symbols, settings);
+        let placement = LinePlacement::new(&correlation, &counts.named_frames, &mut names, compat);
+        let contexts = Contexts::new(names, settings.context_limits);
+        let (tree, tallies) = tally::tally(counts, &correlation, placement, contexts)?;
+        Ok(finish::finish(tree, tallies, &correlation, traits))
     }
 }
 
-/// The counters as `--skip-symbolization` writes them.
+/// Sorts the counters into contexts, and leaves them as ranges and branches.
 pub fn unsymbolized(
     binary: Binary,
     counts: Counts,
@@ -86,40 +122,28 @@ pub fn unsymbolized(
     compat: Compat,
     offsets: OffsetSettings,
 ) -> Result<Unsymbolized> {
-    let (base, limits) = (Base::new(&binary.layout, offsets), settings.context_limits);
+    let base = Base::new(&binary.layout, offsets);
     if !counts.has_contexts {
-        return Ok(Unsymbolized::Flat { base, ranges: symbols.sampled.ranges, branches: symbols.sampled.branches });
+        let SampledCode { ranges, branches, .. } = symbols.sampled;
+        return Ok(Unsymbolized::Flat { base, ranges, branches });
     }
-    let has_locations = binary.probes.is_none();
-    let (tree, tallies) = if has_locations {
-        let lines = Lines { binary: &binary, symbols: &symbols, settings, compat };
-        let placement = LineContexts::new(&lines, named_frames(&counts, &mut names));
-        let (tree, tallies) = tally::tally(counts, &lines, placement, Contexts::new(Tree::new(names), limits))?;
+    let is_line_based = binary.probes.is_none();
+    let (tree, tallies) = if is_line_based {
+        let correlation = LineCorrelation::new(&binary, &symbols, settings);
+        let placement = LinePlacement::new(&correlation, &counts.named_frames, &mut names, compat);
+        let contexts = Contexts::new(names, settings.context_limits);
+        let (tree, tallies) = tally::tally(counts, &correlation, placement, contexts)?;
         (tree, tallies.map(|item| item.counted))
     } else {
-        let contexts = Contexts::new(Tree::new(names), ContextLimits::NONE);
-        tally::tally(counts, &Addresses, AddressContexts::new(base, limits), contexts)?
+        // The placement applies the limits itself, to whole stacks of addresses.
+        let placement = AddressPlacement::new(base, settings.context_limits);
+        let contexts = Contexts::new(names, ContextLimits::NONE);
+        tally::tally(counts, &AddressCorrelation, placement, contexts)?
     };
-    Ok(Unsymbolized::Contexts { base, has_locations, tree: Box::new(tree), tallies: Box::new(tallies) })
+    Ok(Unsymbolized::Contexts { base, has_locations: is_line_based, tree: Box::new(tree), tallies: Box::new(tallies) })
 }
 
-fn in_contexts<F: Finisher>(
-    counts: Counts,
-    mode: &F,
-    placement: impl Placement<F::Leaf>,
-    contexts: Contexts,
-    traits: Traits,
-) -> Result<Profile> {
-    let (tree, tallies) = tally::tally(counts, mode, placement, contexts)?;
-    let mut profile = Profile::new(Structure::Contexts, traits, tree);
-    finish::finish(&mut profile, tallies, mode);
-    Ok(profile)
-}
-
-fn named_frames(counts: &Counts, names: &mut Names) -> Vec<Frame> {
-    counts.named_frames.iter().map(|(name, location)| (names.intern(name), location)).collect()
-}
-
+/// How the discriminators in the binary's line tables are to be decoded.
 fn discriminators(binary: &Binary, settings: &GenerateSettings) -> Discriminators {
     Discriminators {
         are_flow_sensitive: binary.has_fs_discriminators,

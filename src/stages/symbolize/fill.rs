@@ -1,4 +1,6 @@
-//! Chooses the code that a flat profile lists with a count of 0.
+//! Makes the spans of a flat profile from the sampled ranges.
+//!
+//! The rest of each sampled function is filled with a count of 0, which tells the compiler that it did not execute.
 
 use crate::base::address::{CodeAddress, CodeRange, coalesce};
 use crate::binary::Binary;
@@ -7,34 +9,44 @@ use crate::model::settings::SymbolizeSettings;
 use crate::model::symbols::sampled::RangeCount;
 use crate::model::symbols::spans::{Span, sweep};
 
-/// The spans of a flat profile. Sampled functions are filled with zeros, which tell the compiler what did not run.
-pub fn spans(
-    ranges: &[RangeCount],
-    Binary { functions, layout, .. }: &Binary,
-    settings: &SymbolizeSettings,
-) -> Vec<Span> {
-    let mut filled: Vec<FunctionId> = match settings.fills_all_functions {
-        true => functions.ids().collect(),
-        false => ranges.iter().filter_map(|range| functions.function_at(range.start)).collect(),
+/// `ranges` is sorted.
+pub fn spans(ranges: &[RangeCount], binary: &Binary, settings: &SymbolizeSettings) -> Vec<Span> {
+    let counted = ranges.iter().map(|range| (range.extent(), range.count));
+    let zeros = fill(ranges, binary, settings).into_iter().map(|range| (range, 0));
+    let mut spans = Vec::new();
+    sweep(counted.chain(zeros), &mut Vec::new(), |span| spans.push(span));
+    spans
+}
+
+/// The code that the profile lists even where it was not sampled.
+fn fill(ranges: &[RangeCount], binary: &Binary, settings: &SymbolizeSettings) -> Vec<CodeRange> {
+    let functions = &binary.functions;
+    let mut filled: Vec<FunctionId> = if settings.fills_all_functions {
+        functions.ids().collect()
+    } else {
+        ranges.iter().filter_map(|range| functions.function_at(range.start)).collect()
     };
     filled.sort_unstable();
     filled.dedup();
+
     let mut fill: Vec<CodeRange> = filled.into_iter().flat_map(|function| functions.ranges(function)).collect();
     if settings.compat.fills_discarded_code {
-        // Left as they are, ranges that share only a start or only an end upset the sweep as they do llvm-profgen's.
-        let is_counted = |range: &CodeRange| {
-            let found = ranges
-                .binary_search_by_key(&(range.start, CodeAddress(range.end.0 - 1)), |range| (range.start, range.last));
-            found.is_ok_and(|index| ranges[index].count != 0)
-        };
-        fill.retain(|range| !is_counted(range));
+        // The fill is not coalesced. Ranges that share only a start or only an end then upset the sweep, just as they
+        // upset llvm-profgen's.
+        fill.retain(|extent| !is_counted(extent, ranges));
     } else {
-        // No code starts at the first byte of a file that is linked at 0: the linker discarded it.
-        fill.retain(|range| !(range.start == CodeAddress(0) && layout.base.0 == 0));
+        // No code starts at the first byte of a file that is linked at 0, so the linker discarded what seems to.
+        if binary.layout.base.0 == 0 {
+            fill.retain(|extent| extent.start != CodeAddress(0));
+        }
         coalesce(&mut fill);
     }
-    let counted = ranges.iter().map(|range| (range.extent(), range.count));
-    let mut spans = Vec::new();
-    sweep(counted.chain(fill.into_iter().map(|range| (range, 0))), &mut Vec::new(), |span| spans.push(span));
-    spans
+    fill
+}
+
+/// Whether a range with exactly this extent has a count.
+fn is_counted(extent: &CodeRange, ranges: &[RangeCount]) -> bool {
+    let last = CodeAddress(extent.end.0 - 1);
+    let found = ranges.binary_search_by_key(&(extent.start, last), |range| (range.start, range.last));
+    found.is_ok_and(|index| ranges[index].count != 0)
 }

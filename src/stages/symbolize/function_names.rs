@@ -1,9 +1,12 @@
-//! Reads the names of functions, of which the binary keeps only hashes, from DWARF or from the symbol table.
+//! Reads the names of functions from DWARF or from the symbol table.
+//!
+//! A [`Binary`] keeps only a hash of each name, since few of its functions turn out to be sampled.
 
 use std::sync::Mutex;
 
 use foldhash::HashSet;
 
+use crate::base::address::CodeRange;
 use crate::base::error::Result;
 use crate::base::{lock, unshare};
 use crate::binary::Binary;
@@ -23,7 +26,7 @@ pub struct NamedFunction {
     pub lacks_first_line: bool,
 }
 
-/// Each distinct function with its name, by id.
+/// Gives each distinct function with its name, sorted by id.
 pub fn read(
     binary: &Binary,
     mut functions: Vec<FunctionId>,
@@ -49,6 +52,11 @@ pub fn read(
     Ok(named)
 }
 
+/// The address ranges of all `functions`.
+pub fn ranges_of(binary: &Binary, functions: &[NamedFunction]) -> impl Iterator<Item = CodeRange> {
+    functions.iter().flat_map(|function| binary.functions.ranges(function.id))
+}
+
 /// The functions whose names have one of these GUIDs, in no particular order.
 pub fn with_guids(binary: &Binary, guids: &HashSet<Guid>) -> Result<Vec<FunctionId>> {
     let found = Mutex::new(Vec::new());
@@ -60,7 +68,7 @@ pub fn with_guids(binary: &Binary, guids: &HashSet<Guid>) -> Result<Vec<Function
     Ok(unshare(found))
 }
 
-/// Calls `found` from any thread.
+/// Calls `found` with the description of each function, from any thread.
 fn describe_each(
     binary: &Binary,
     functions: impl IntoIterator<Item = FunctionId>,

@@ -1,104 +1,155 @@
-//! Turns the counters of each stack into a tally for each leaf, and does so once for equal counters.
+//! Takes call stacks with their counters from the backlog, and gives batches of tallies.
+//!
+//! The tallies of a stack depend only on its counters, and many stacks have the same counters. This module remembers
+//! the tallies of those, and leaves the rest to [`Steps`].
 
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
-use super::Correlation;
 use super::backlog::Backlog;
-use super::steps::Steps;
+use super::batch::{Batch, InlineTally};
+use super::steps::{StackCounter, Steps};
+use super::{Correlation, widen};
+use crate::base::id::IdVec;
 use crate::base::memory::prefetch;
 use crate::model::counts::packed;
-use crate::model::counts::stacks::{StackId, Turn};
+use crate::model::counts::stacks::{StackDelta, StackId};
 use crate::model::profile::store::{Handle, Sharer};
-
-/// Consecutive stacks, with tallies for which no node has been found yet.
-pub struct Batch<Leaf> {
-    /// Each with its part of `tallies`.
-    pub stacks: Vec<(Turn, Range<usize>)>,
-    pub tallies: Vec<LeafTally>,
-    /// The leaves that no earlier batch had, by id.
-    pub new_leaves: Vec<Leaf>,
-}
-
-/// The id of a leaf, and its tally.
-type LeafTally = (u32, Handle);
-
-impl<Leaf> Default for Batch<Leaf> {
-    fn default() -> Self {
-        Self { stacks: Vec::new(), tallies: Vec::new(), new_leaves: Vec::new() }
-    }
-}
-
-impl<Leaf> Batch<Leaf> {
-    #[inline]
-    fn give(&mut self, stack: usize, tallies: &[LeafTally]) {
-        self.stacks[stack].1 = self.tallies.len()..self.tallies.len() + tallies.len();
-        self.tallies.extend_from_slice(tallies);
-    }
-}
-
-/// A stack's counters, and whether it consists of named frames.
-type Counters = (Handle, bool);
+use crate::model::tallies::ItemId;
 
 pub struct Expander<'a, C: Correlation> {
-    pub backlog: Backlog,
-    pub steps: Steps<'a, C>,
-    is_named: bool,
-    /// Counters that other stacks may have too. Most of these do not come again, so their tallies are not kept yet.
-    seen: HashSet<Handle>,
-    /// For counters that did come again: their part of `known_tallies`.
-    known: HashMap<Counters, Range<u32>>,
-    known_tallies: Vec<LeafTally>,
+    backlog: Backlog,
+    steps: Steps<'a, C>,
+    /// The root of the stack that was taken last.
+    root: StackId,
+    cache: TallyCache,
+}
+
+/// All that the tallies of a stack depend on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct StackCounters {
+    /// The packed counters, in the backlog's store.
+    handle: Handle,
+    has_named_context: bool,
+}
+
+/// A stack whose tallies are in the cache.
+struct Hit {
+    position_in_batch: usize,
+    /// Its part of [`TallyCache::tallies`].
+    tallies: Range<usize>,
+}
+
+/// A stack whose tallies have to be made.
+struct Miss {
+    position_in_batch: usize,
+    counters: StackCounters,
 }
 
 impl<'a, C: Correlation> Expander<'a, C> {
     pub fn new(backlog: Backlog, correlation: &'a C) -> Self {
-        let steps = Steps::new(correlation);
-        let (seen, known, known_tallies) = Default::default();
-        Self { backlog, steps, is_named: false, seen, known, known_tallies }
+        Self { backlog, steps: Steps::new(correlation), root: StackId::EMPTY, cache: TallyCache::default() }
     }
 
-    pub fn next_batch(&mut self, sharer: &Sharer) -> Batch<C::Leaf> {
-        let (mut batch, mut recalled, mut unknown) = (Batch::default(), Vec::new(), Vec::new());
-        for (index, (turn, handle)) in self.backlog.take().into_iter().enumerate() {
-            batch.stacks.push((turn, 0..0));
-            self.is_named = turn.root().map_or(self.is_named, |root| root == StackId::NAMED);
-            let Some(counters) = handle.map(|handle| (handle, self.is_named)) else { continue };
-            match self.known.get(&counters) {
-                Some(span) => recalled.push((index, span.start as usize..span.end as usize)),
-                None => unknown.push((index, counters)),
+    pub fn is_done(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
+    /// The items that the tallies refer to.
+    pub fn into_items(self) -> IdVec<ItemId, C::Item> {
+        self.steps.into_items()
+    }
+
+    /// The tallies are stored through `sharer`.
+    pub fn next_batch(&mut self, sharer: &Sharer) -> Batch<C::InlineStack> {
+        let mut batch = Batch::default();
+        let mut hits = Vec::new();
+        let mut misses = Vec::new();
+        for stack in self.backlog.take_batch() {
+            let position_in_batch = batch.push_stack(stack.delta);
+            if let StackDelta::Root(root) = stack.delta {
+                self.root = root;
+            }
+            let Some(handle) = stack.counters else { continue };
+            let counters = StackCounters { handle, has_named_context: self.root == StackId::NAMED };
+            match self.cache.index.get(&counters) {
+                Some(tallies) => hits.push(Hit { position_in_batch, tallies: widen(tallies) }),
+                None => misses.push(Miss { position_in_batch, counters }),
             }
         }
-        recalled.iter().for_each(|(_, span)| prefetch(&self.known_tallies[span.start]));
-        recalled.into_iter().for_each(|(index, span)| batch.give(index, &self.known_tallies[span]));
-        let old_leaves = self.steps.leaves.values().len();
-        self.expand(&unknown, sharer, &mut batch);
-        batch.new_leaves = self.steps.leaves.values()[old_leaves..].to_vec();
+
+        for hit in &hits {
+            prefetch(&self.cache.tallies[hit.tallies.start]);
+        }
+        for hit in hits {
+            batch.set_tallies(hit.position_in_batch, &self.cache.tallies[hit.tallies]);
+        }
+
+        let known_inline_stacks = self.steps.inline_stacks().len();
+        self.make_tallies(&misses, sharer, &mut batch);
+        batch.new_inline_stacks = self.steps.inline_stacks()[known_inline_stacks..].to_vec();
         batch
     }
 
-    /// `stacks` has the index of each in the batch.
-    fn expand(&mut self, stacks: &[(usize, Counters)], sharer: &Sharer, batch: &mut Batch<C::Leaf>) {
+    /// Makes and stores the tallies of `misses`, and frees their counters.
+    fn make_tallies(&mut self, misses: &[Miss], sharer: &Sharer, batch: &mut Batch<C::InlineStack>) {
         let store = &mut self.backlog.counters;
-        stacks.iter().for_each(|&(_, (handle, _))| store.prefetch(handle));
-        let fresh = self.steps.tally(stacks.iter().enumerate().flat_map(|(stack, &(_, (handle, is_named)))| {
-            packed::steps(store.get(handle)).map(move |(step, count)| ((stack, is_named), step, count))
-        }));
-        stacks.iter().for_each(|&(_, (handle, _))| store.release(handle));
-
-        let handles = sharer.store_all(fresh.tallies.iter().map(|(.., span)| &fresh.bytes[span.clone()]));
-        let stored: Vec<_> = fresh.tallies.iter().map(|&(_, leaf, _)| leaf).zip(handles).collect();
-        let mut rest = &stored[..];
-        for group in fresh.tallies.chunk_by(|a, b| a.0 == b.0) {
-            let (tallies, (index, counters)) = (rest.split_off(..group.len()).unwrap_or_default(), stacks[group[0].0]);
-            batch.give(index, tallies);
-            let is_shared = counters.0.is_shared() && tallies.iter().all(|(_, tally)| tally.is_shared());
-            if is_shared && !self.seen.insert(counters.0) {
-                let start = self.known_tallies.len() as u32;
-                self.known_tallies.extend_from_slice(tallies);
-                self.known.insert(counters, start..self.known_tallies.len() as u32);
-            }
+        for miss in misses {
+            store.prefetch(miss.counters.handle);
         }
+        let counters = misses.iter().enumerate().flat_map(|(stack, miss)| {
+            let StackCounters { handle, has_named_context } = miss.counters;
+            let steps = packed::steps(store.get(handle));
+            steps.map(move |(step, count)| StackCounter { stack, has_named_context, step, count })
+        });
+        let packed = self.steps.tally(counters);
+        for miss in misses {
+            store.release(miss.counters.handle);
+        }
+
+        let handles = sharer.store_all(packed.tallies.iter().map(|tally| &packed.bytes[tally.bytes.clone()]));
+        let mut stored = Vec::with_capacity(handles.len());
+        for (tally, handle) in packed.tallies.iter().zip(handles) {
+            stored.push(InlineTally { inline_stack: tally.inline_stack, tally: handle });
+        }
+
+        let mut start = 0;
+        for of_one_stack in packed.tallies.chunk_by(|a, b| a.stack == b.stack) {
+            let miss = &misses[of_one_stack[0].stack];
+            let tallies = &stored[start..start + of_one_stack.len()];
+            batch.set_tallies(miss.position_in_batch, tallies);
+            self.cache.offer(miss.counters, tallies);
+            start += of_one_stack.len();
+        }
+    }
+}
+
+/// The tallies of counters that several stacks have.
+#[derive(Default)]
+struct TallyCache {
+    /// The counters that were met at least once. Most never come again, so tallies are kept only the second time.
+    seen: HashSet<Handle>,
+    /// The part of `tallies` that belongs to each list of counters.
+    index: HashMap<StackCounters, Range<u32>>,
+    tallies: Vec<InlineTally>,
+}
+
+impl TallyCache {
+    /// Keeps the tallies if they are likely to be asked for again.
+    #[inline]
+    fn offer(&mut self, counters: StackCounters, tallies: &[InlineTally]) {
+        // A value that is not shared has a single user, which frees it.
+        let are_shared = counters.handle.is_shared() && tallies.iter().all(|inline| inline.tally.is_shared());
+        if !are_shared {
+            return;
+        }
+        let is_first_time = self.seen.insert(counters.handle);
+        if is_first_time {
+            return;
+        }
+        let start = self.tallies.len() as u32;
+        self.tallies.extend_from_slice(tallies);
+        self.index.insert(counters, start..self.tallies.len() as u32);
     }
 }

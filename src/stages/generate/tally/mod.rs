@@ -1,105 +1,95 @@
-//! Sorts counters into the context tree.
+//! Sorts counters into the context tree. It takes the counts, and gives a tree with a tally at each sampled node.
 //!
-//! Many stacks can lead to one context, and a line's count is not additive. So each node first gathers a *tally*, a
-//! list of counted items such as ranges or probes, and only a finished tally is turned into samples.
+//! Counters cannot go straight into samples. Many call stacks can lead to one context, and a line's count is the
+//! maximum over its instructions, not their sum. So each node first gathers a *tally*: a list of *items*, such as
+//! ranges or probes, each with a count. Tallies can simply be added up.
+//!
+//! ```text
+//!            a stack and              a tally for each                a tally for
+//!            its counters             of its inline stacks            each node
+//! Backlog ----------------> Expander ----------------------> Placer -------------> Tree
+//!                           (Correlation)                    (Placement)
+//! ```
+//!
+//! The stacks pass through a batch at a time, so that the counters' memory is freed as the tree grows. One thread
+//! expands a batch while another places the one before it.
 
 mod backlog;
+mod batch;
 mod expander;
+mod placer;
 mod steps;
 
 use std::hash::Hash;
+use std::ops::Range;
 
 use backlog::Backlog;
-use expander::{Batch, Expander};
+use batch::Batch;
+use expander::Expander;
+use placer::Placer;
 
 use super::contexts::Contexts;
 use crate::base::error::Result;
-use crate::base::memory::prefetch;
 use crate::model::counts::Counts;
 use crate::model::counts::counters::Step;
-use crate::model::counts::stacks::StackId;
-use crate::model::profile::store::{Sharer, Store};
+use crate::model::counts::stacks::CallStack;
+use crate::model::profile::store::Store;
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::tallies::{Tallies, packing};
+use crate::model::tallies::Tallies;
 
-/// How a mode maps steps to items.
+/// Says what a step counts in one kind of profile.
 pub trait Correlation: Sync {
+    /// One thing that a tally counts.
     type Item: Copy + Eq + Hash + Send + Sync;
-    /// All that an item's context depends on besides the stack.
-    type Leaf: Copy + Eq + Hash + Send + Sync;
+    /// The inline stack of an item, with all else that its context depends on besides the call stack.
+    type InlineStack: Copy + Eq + Hash + Send + Sync;
 
-    /// Lists the items that a step counts. It is called once for each distinct step.
-    fn expand(&self, step: Step, is_named: bool, emit: impl FnMut(Self::Leaf, Self::Item));
+    /// Calls `emit` with each item that a step counts. It is called once for each distinct step.
+    ///
+    /// With `has_named_context`, the step comes from an unsymbolized profile that gave its whole context by name.
+    fn expand(&self, step: Step, has_named_context: bool, emit: impl FnMut(Self::InlineStack, Self::Item));
 }
 
-/// How a mode maps stacks to contexts.
-pub trait Placement<Leaf>: Send {
-    /// What it needs to know about a leaf.
-    type Prepared: Send;
+/// Says which context a call stack and an inline stack make in one kind of profile.
+pub trait Placement<InlineStack>: Send {
+    /// An inline stack as frames, ready for [`Self::node`].
+    type Resolved: Send;
 
-    /// It is called once for each distinct leaf.
-    fn prepare(&mut self, leaf: Leaf, contexts: &mut Contexts) -> Self::Prepared;
+    /// It is called once for each distinct inline stack.
+    fn resolve(&mut self, inline_stack: InlineStack, contexts: &mut Contexts) -> Self::Resolved;
 
-    /// Moves on to another stack, given from the outside in above its root.
-    fn enter(&mut self, root: StackId, stack: &mut Vec<u32>, contexts: &mut Contexts);
+    /// Moves on to another call stack. It mostly starts with the same entries as the one before.
+    fn set_call_stack(&mut self, stack: &CallStack, contexts: &mut Contexts);
 
-    /// The node of a leaf under the current stack.
-    fn node(&mut self, leaf: &Self::Prepared, contexts: &mut Contexts) -> NodeId;
+    /// The node of an inline stack under the current call stack. The root stands for an unknown context.
+    fn node(&mut self, inline_stack: &Self::Resolved, contexts: &mut Contexts) -> NodeId;
 }
 
-/// Consumes the counters a batch at a time, so that their memory goes as the tree's comes. One thread expands a batch
-/// while another places the one before it.
+/// In the tree that it returns, the value of a node is the handle of its tally.
 pub fn tally<C: Correlation>(
     counts: Counts,
     correlation: &C,
-    placement: impl Placement<C::Leaf>,
+    placement: impl Placement<C::InlineStack>,
     contexts: Contexts,
 ) -> Result<(Tree, Tallies<C::Item>)> {
-    let mut expander = Expander::new(Backlog::new(counts.counters, counts.stacks), correlation);
-    let mut placer = Placer { placement, contexts, leaves: Vec::new(), root: StackId::EMPTY, stack: Vec::new() };
-    let (mut store, mut batch) = (Store::default(), Batch::default());
+    let backlog = Backlog::new(counts.counters, counts.stacks);
+    let mut expander = Expander::new(backlog, correlation);
+    let mut placer = Placer::new(placement, contexts);
+    let mut store = Store::default();
     let sharer = store.sharer();
-    while !expander.backlog.is_empty() || !batch.stacks.is_empty() {
-        (batch, ()) = rayon::join(|| expander.next_batch(&sharer), || placer.place(batch, &sharer));
+
+    let mut batch = Batch::default();
+    while !expander.is_done() || !batch.is_empty() {
+        let (next_batch, ()) = rayon::join(|| expander.next_batch(&sharer), || placer.place(batch, &sharer));
+        batch = next_batch;
         placer.contexts.check_depth()?;
     }
     store.forget_index();
-    Ok((placer.contexts.tree, Tallies { store, items: expander.steps.items.into_values() }))
+    Ok((placer.contexts.tree, Tallies { store, items: expander.into_items() }))
 }
 
-struct Placer<Leaf, P: Placement<Leaf>> {
-    placement: P,
-    contexts: Contexts,
-    /// By id.
-    leaves: Vec<P::Prepared>,
-    root: StackId,
-    stack: Vec<u32>,
-}
-
-impl<Leaf, P: Placement<Leaf>> Placer<Leaf, P> {
-    fn place(&mut self, batch: Batch<Leaf>, sharer: &Sharer) {
-        let Self { placement, contexts, leaves, root, stack } = self;
-        leaves.extend(batch.new_leaves.into_iter().map(|leaf| placement.prepare(leaf, contexts)));
-        let (mut calls, mut added, mut sum) = (Vec::new(), Vec::new(), Vec::new());
-        for (turn, span) in batch.stacks {
-            turn.follow(stack);
-            *root = turn.root().unwrap_or(*root);
-            if !span.is_empty() {
-                batch.tallies[span.clone()].iter().for_each(|&(leaf, _)| prefetch(&leaves[leaf as usize]));
-                calls.clone_from(stack);
-                placement.enter(*root, &mut calls, contexts);
-            }
-            for &(leaf, mut tally) in &batch.tallies[span] {
-                let node = placement.node(&leaves[leaf as usize], contexts);
-                if let Some(old) = contexts.tree.value(node) {
-                    sharer.read(tally, |bytes| bytes.clone_into(&mut added));
-                    sharer.release(tally);
-                    sum.clear();
-                    sharer.read(old, |old| packing::pack_sum(old, &added, &mut sum));
-                    tally = sharer.replace(Some(old), &sum);
-                }
-                contexts.tree.set_value(node, Some(tally));
-            }
-        }
-    }
+/// Converts indexes that are kept in 32 bits, because there are many, to ones that can index a vector.
+#[inline]
+fn widen(indexes: &Range<u32>) -> Range<usize> {
+    indexes.start as usize..indexes.end as usize
 }

@@ -1,0 +1,252 @@
+//! The walk that replaces each node's tally by its samples, children first.
+//!
+//! Near the root it splits into parallel tasks, and further down each task walks its subtree alone. The shape of the
+//! tree does not change meanwhile, and only one task writes to each node.
+
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+
+use super::cache::{Cache, Finished, Key};
+use super::callees::Callees;
+use super::missing::MissingCallees;
+use super::{Draft, Finisher, InferredCalls};
+use crate::base::{lock, unshare};
+use crate::model::profile::location::Location;
+use crate::model::profile::samples::Entry;
+use crate::model::profile::store::Sharer;
+use crate::model::profile::tree::{NodeId, SiteId, Tree, attribute};
+use crate::model::tallies::Tallies;
+
+/// The caches of all workers together have one slot for this many nodes.
+const NODES_PER_CACHE_SLOT: usize = 24;
+
+/// Subtrees differ widely in size, so each thread gets many.
+const TASKS_PER_THREAD: usize = 256;
+
+/// A level that is walked in parallel takes far more stack than one that is not. So each gives up one in this many of
+/// its tasks, and even a long chain of only children soon runs out of them.
+const TASK_DECAY: usize = 64;
+
+/// Stores the samples through `sharer`, and frees the tallies. It returns the callees that still need a node.
+pub fn finish_all<'a, F: Finisher>(
+    tree: &'a Tree,
+    tallies: Tallies<F::Item>,
+    finisher: &'a F,
+    sharer: Sharer<'a>,
+) -> Vec<MissingCallees> {
+    let walk = Walk { tree, tallies, finisher, sharer, idle_workers: Mutex::default() };
+    walk.finish_in_parallel(Tree::ROOT, None, TASKS_PER_THREAD * rayon::current_num_threads());
+    unshare(walk.idle_workers).into_iter().map(|worker| worker.missing).collect()
+}
+
+/// In its methods, `head` is the head count that the parent's tally has for `node`, if it has one. Those that finish a
+/// node return the calls that its parent is to count.
+struct Walk<'a, F: Finisher> {
+    tree: &'a Tree,
+    tallies: Tallies<F::Item>,
+    finisher: &'a F,
+    sharer: Sharer<'a>,
+    /// A task borrows a worker while it computes, so there are no more of them than threads.
+    idle_workers: Mutex<Vec<Worker<F::Scratch>>>,
+}
+
+/// What a thread keeps from one node to the next.
+#[derive(Default)]
+struct Worker<Scratch> {
+    cache: Cache,
+    missing: MissingCallees,
+    // The rest are buffers, kept so that finishing a node allocates nothing.
+    spare_callees: Vec<Callees>,
+    draft: Draft,
+    scratch: Scratch,
+    spare_entries: Vec<Entry>,
+    packed: Vec<u8>,
+}
+
+impl<F: Finisher> Walk<'_, F> {
+    /// Finishes a subtree as about `tasks` parallel tasks.
+    fn finish_in_parallel(&self, node: NodeId, head: Option<u64>, tasks: usize) -> InferredCalls {
+        if tasks <= 1 {
+            return self.with_worker(|worker| self.finish_subtree(node, head, worker));
+        }
+        let mut callees = self.with_worker(|worker| self.read_head_counts(node, worker));
+        let with_head = |child| (child, callees.take_head_count(self.tree, child));
+        let children: Vec<(NodeId, Option<u64>)> = self.tree.children(node).map(with_head).collect();
+
+        let subtrees = children.iter().filter(|&&(child, _)| !self.is_leaf(child)).count();
+        let tasks_per_child = (tasks - tasks.div_ceil(TASK_DECAY)) / subtrees.max(1);
+        let inferred: Vec<InferredCalls> = children
+            .par_iter()
+            .with_max_len(1)
+            .map(|&(child, head)| self.finish_in_parallel(child, head, tasks_per_child))
+            .collect();
+
+        for (&(child, _), calls) in children.iter().zip(inferred) {
+            callees.add_inferred_calls(self.tree.site_of(child), calls);
+        }
+        self.with_worker(|worker| self.finish_node(node, head, callees, worker))
+    }
+
+    /// Finishes a subtree on this thread.
+    fn finish_subtree(&self, node: NodeId, head: Option<u64>, worker: &mut Worker<F::Scratch>) -> InferredCalls {
+        self.prefetch(node, worker);
+        // A leaf that is in the cache needs no look at its tally, unless that has calls, whose callees need nodes.
+        if self.is_leaf(node)
+            && let Some(key) = self.cache_key(node, head, &[])
+            && let Some(finished) = worker.cache.get(key)
+            && !finished.has_head_counts
+        {
+            return self.publish(node, finished);
+        }
+        for child in self.tree.children(node) {
+            self.prefetch(child, worker);
+        }
+        let mut callees = self.read_head_counts(node, worker);
+        for child in self.tree.children(node) {
+            let head = callees.take_head_count(self.tree, child);
+            let calls = self.finish_subtree(child, head, worker);
+            callees.add_inferred_calls(self.tree.site_of(child), calls);
+        }
+        self.finish_node(node, head, callees, worker)
+    }
+
+    /// Reads the head counts of a node's callees from its tally.
+    #[inline]
+    fn read_head_counts(&self, node: NodeId, worker: &mut Worker<F::Scratch>) -> Callees {
+        let mut callees = worker.spare_callees.pop().unwrap_or_default();
+        if F::CALLERS_HAVE_HEAD_COUNTS
+            && let Some(tally) = self.tree.value(node)
+        {
+            let calls = self.tallies.items(tally).filter_map(|(item, count)| {
+                let (callee, call) = self.finisher.callee_of(item)?;
+                // The root has the calls from unknown contexts, and its children have no call site.
+                let call = if node == Tree::ROOT { Location::default() } else { call };
+                Some(((callee, call), count))
+            });
+            callees.set_head_counts(calls);
+        }
+        callees
+    }
+
+    /// Gives a node its samples, once its children have theirs.
+    fn finish_node(
+        &self,
+        node: NodeId,
+        head: Option<u64>,
+        mut callees: Callees,
+        worker: &mut Worker<F::Scratch>,
+    ) -> InferredCalls {
+        callees.finish_missing(|frame, head| worker.missing.add(node, frame, head, self.finisher));
+
+        let has_samples = self.tree.value(node).is_some() || head.is_some() || callees.has_inferred_calls();
+        let mut inferred_calls = None;
+        if node == Tree::ROOT {
+            // The root is no function, so its tally is dropped.
+            self.tree.publish(node, None, 0);
+        } else if has_samples {
+            let finished = self.cached_samples(node, head, &callees, worker);
+            inferred_calls = self.publish(node, finished);
+        }
+        callees.clear();
+        worker.spare_callees.push(callees);
+        inferred_calls
+    }
+
+    /// Takes a node's samples from the cache, or else makes them.
+    #[inline]
+    fn cached_samples(
+        &self,
+        node: NodeId,
+        head: Option<u64>,
+        callees: &Callees,
+        worker: &mut Worker<F::Scratch>,
+    ) -> Finished {
+        let key = callees.inferred_calls_by_site().and_then(|calls| self.cache_key(node, head, calls));
+        if let Some(key) = key
+            && let Some(finished) = worker.cache.get(key)
+        {
+            return finished;
+        }
+        let finished = self.make_samples(node, head, callees, worker);
+        if let Some(key) = key {
+            worker.cache.insert(key, finished);
+        }
+        finished
+    }
+
+    fn make_samples(
+        &self,
+        node: NodeId,
+        head: Option<u64>,
+        callees: &Callees,
+        worker: &mut Worker<F::Scratch>,
+    ) -> Finished {
+        let Worker { draft, scratch, spare_entries, packed, .. } = worker;
+        draft.clear();
+        if let Some(tally) = self.tree.value(node) {
+            self.finisher.read_tally(self.tallies.items(tally), draft, scratch);
+        }
+        for ((callee, call), count) in callees.inferred_calls(self.tree) {
+            draft.samples.push_inferred_calls(call, callee, count);
+        }
+        draft.samples.normalize();
+        draft.samples.fill_zeros(&mut draft.zeros, spare_entries);
+        if let Some(head) = head {
+            draft.samples.head = head;
+        }
+        self.finisher.complete(self.tree.name(node), draft);
+
+        draft.samples.pack(packed);
+        Finished {
+            samples: self.sharer.share(packed),
+            inferred_calls: draft.inferred_calls,
+            was_inlined: draft.was_inlined,
+            has_head_counts: callees.has_head_counts(),
+        }
+    }
+
+    /// Replaces the node's tally by its samples.
+    #[inline]
+    fn publish(&self, node: NodeId, finished: Finished) -> InferredCalls {
+        let attributes = if finished.was_inlined { attribute::WAS_INLINED } else { 0 };
+        self.tree.publish(node, Some(finished.samples), attributes);
+        finished.inferred_calls
+    }
+
+    fn with_worker<T>(&self, work: impl FnOnce(&mut Worker<F::Scratch>) -> T) -> T {
+        let idle = lock(&self.idle_workers).pop();
+        let mut worker = idle.unwrap_or_else(|| {
+            let slots = self.tree.len() / NODES_PER_CACHE_SLOT / rayon::current_num_threads();
+            Worker { cache: Cache::new(slots), ..Worker::default() }
+        });
+        let result = work(&mut worker);
+        lock(&self.idle_workers).push(worker);
+        result
+    }
+
+    /// Starts to load what [`Self::finish_subtree`] will read first.
+    #[inline]
+    fn prefetch(&self, node: NodeId, worker: &Worker<F::Scratch>) {
+        if self.is_leaf(node) {
+            // The head count is not known yet, and most leaves get none from their parent.
+            if let Some(key) = self.cache_key(node, None, &[]) {
+                worker.cache.prefetch(key);
+            }
+        } else if F::CALLERS_HAVE_HEAD_COUNTS
+            && let Some(tally) = self.tree.value(node)
+        {
+            self.tallies.prefetch(tally);
+        }
+    }
+
+    #[inline]
+    fn is_leaf(&self, node: NodeId) -> bool {
+        self.tree.children(node).next().is_none()
+    }
+
+    #[inline]
+    fn cache_key(&self, node: NodeId, head: Option<u64>, inferred_calls: &[(SiteId, u64)]) -> Option<Key> {
+        Key::new(self.tree.value(node)?, self.tree.name(node), head, inferred_calls)
+    }
+}

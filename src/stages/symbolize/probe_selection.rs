@@ -1,0 +1,69 @@
+//! Chooses the pseudo probes to decode: those of the profiled functions.
+//!
+//! The probe section knows a function only by the GUID of its name, and counts addresses from the starts of symbols.
+//! So the decoder has to be told both.
+
+use foldhash::HashMap;
+
+use super::function_names::{NamedFunction, ranges_of};
+use crate::base::address::{CodeRange, ElfAddress, coalesce};
+use crate::base::error::Result;
+use crate::binary::Binary;
+use crate::binary::functions::Origin;
+use crate::formats::probes::Selection;
+use crate::model::profile::names::{Guid, Names};
+use crate::model::symbols::Symbols;
+
+pub fn select(binary: &Binary, profiled: &[NamedFunction], symbols: &Symbols, names: &Names) -> Result<Selection> {
+    let mut selection = Selection::default();
+    for function in profiled {
+        selection.functions.extend(binary.functions.aliases(function.id));
+        selection.functions.insert(names.guid(function.name));
+    }
+    selection.indexed = looked_up_by_address(binary, profiled, symbols);
+    selection.symbol_starts = symbol_starts(binary, profiled)?;
+    Ok(selection)
+}
+
+/// The code whose probes will be looked up by address.
+fn looked_up_by_address(binary: &Binary, profiled: &[NamedFunction], symbols: &Symbols) -> Vec<CodeRange> {
+    let sampled = &symbols.sampled;
+    let calls = sampled.branch_sources().chain(sampled.calls.iter().copied());
+    let mut ranges: Vec<CodeRange> = calls.map(|address| address..address.next()).collect();
+    for function in profiled {
+        // Such a function gets its name from its first probe.
+        if binary.functions.get(function.id).origin == Origin::Mismatched {
+            ranges.extend(binary.functions.ranges(function.id));
+        }
+    }
+    // A flat profile goes through the probes in order, and looks up their spans instead.
+    if symbols.spans.is_empty() {
+        ranges.extend(sampled.range_extents());
+    }
+    coalesce(&mut ranges);
+    ranges
+}
+
+/// The address of each symbol that starts a range of a profiled function, by the GUID of its name.
+fn symbol_starts(binary: &Binary, profiled: &[NamedFunction]) -> Result<HashMap<Guid, ElfAddress>> {
+    let range_starts = || ranges_of(binary, profiled).map(|range| binary.layout.elf_address(range.start));
+    let mut guids_at: HashMap<ElfAddress, Vec<Guid>> = range_starts().map(|start| (start, Vec::new())).collect();
+    let symbol_names = binary.symbols.names();
+    binary.symbols.for_each(|symbol| {
+        if symbol.address.0 != 0
+            && let Some(guids) = guids_at.get_mut(&symbol.address)
+        {
+            guids.push(Guid::of(&symbol_names.get(symbol.name)?));
+        }
+        Ok(())
+    })?;
+
+    // Static functions of one name share a GUID, so the probes of all land in the one that is listed last.
+    let mut starts = HashMap::default();
+    for start in range_starts() {
+        for &guid in &guids_at[&start] {
+            starts.insert(guid, start);
+        }
+    }
+    Ok(starts)
+}
