@@ -165,7 +165,7 @@ impl<'a, W: Write> Writer<'a, W> {
     fn name_table_flags(&self, uses_md5: bool, compat: Compat) -> u64 {
         let names = self.listing.profile.names();
         let has_suffix = |&name| names.get(names.spelled(name)).contains_str(".__uniq.");
-        let has_unique_suffixes = names.hide_unique_suffixes || self.encoder.name_table.iter().any(has_suffix);
+        let has_unique_suffixes = names.had_unique_suffixes || self.encoder.name_table.iter().any(has_suffix);
         let omits_unique_flag = uses_md5 && compat.hashes_lose_unique_flag;
         flag_if(uses_md5, sections::NAMES_MD5 | sections::NAMES_FIXED_LENGTH_MD5)
             | flag_if(has_unique_suffixes && !omits_unique_flag, sections::NAMES_UNIQUE_SUFFIXES)

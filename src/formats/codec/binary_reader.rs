@@ -131,7 +131,7 @@ impl Reader {
     fn name_table(&mut self, input: &mut Input, flags: u64) -> Result<()> {
         let names = &mut self.profile.tree.names;
         names.are_hashes = flags & sections::NAMES_MD5 != 0;
-        names.hide_unique_suffixes = names.are_hashes && flags & sections::NAMES_UNIQUE_SUFFIXES != 0;
+        names.had_unique_suffixes = names.are_hashes && flags & sections::NAMES_UNIQUE_SUFFIXES != 0;
         let has_fixed_length = flags & sections::NAMES_FIXED_LENGTH_MD5 != 0;
 
         self.name_table.clear();

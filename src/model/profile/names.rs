@@ -41,7 +41,7 @@ pub struct Names {
     /// Whether the names are lost, as in a profile with an MD5 name table. Each is then its GUID in decimal.
     pub are_hashes: bool,
     /// Whether the file that the hashes came from says that some were made from names with `.__uniq.` in them.
-    pub hide_unique_suffixes: bool,
+    pub had_unique_suffixes: bool,
 }
 
 impl Names {

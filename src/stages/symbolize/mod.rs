@@ -50,7 +50,8 @@ pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings)
     let is_called_from_outside = symbols.sampled.branches.last().is_some_and(|branch| branch.source.is_external());
     if settings.compat.calls_from_discarded_code && is_called_from_outside && is_line_based && !symbols.spans.is_empty()
     {
-        symbols.external_caller = binary.debug_info.discarded_code(&mut names, &mut symbols.paths)?;
+        symbols.external_caller =
+            binary.debug_info.discarded_code(&mut names, &mut symbols.paths).in_file(&binary.path)?;
     }
 
     let needs_lines = is_line_based && (makes_profile || counts.has_contexts);
