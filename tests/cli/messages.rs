@@ -1,7 +1,7 @@
 //! The account at the end of a run, and the warnings about recordings that are usable but poor.
 
 use crate::fixture::{DEMO, NON_PIE, PROBES, WITH_LIBRARY};
-use crate::support::scratch::Scratch;
+use crate::support::elf;
 
 #[test]
 fn a_healthy_run_gives_an_account_and_no_warning() {
@@ -77,10 +77,25 @@ fn call_stacks_that_never_reach_a_library() {
     DEMO.job().script(&recording.records()).warns(&["frame pointers", "thread's start"]);
 }
 
-/// The advice to add a clang flag would mislead the user of another compiler.
+/// GCC writes discriminators unasked, so its binaries lack nothing that clang's flag would add. The advice follows the
+/// line table and not the compiler: the same binary gets it once its discriminators are gone.
 #[test]
-fn a_gcc_binary_gets_no_advice_about_clang_flags() {
-    let scratch = Scratch::default();
-    let outcome = NON_PIE.profgen(scratch.path()).run().succeeded();
-    assert!(!outcome.stderr.contains("-fdebug-info-for-profiling"), "{outcome}");
+fn a_gcc_binary_is_told_of_clangs_flag_only_if_it_lacks_discriminators() {
+    const FLAG: &str = "-fdebug-info-for-profiling";
+    let outcome = NON_PIE.corrected_job().run().succeeded();
+    assert!(!outcome.stderr.contains(FLAG), "{outcome}");
+    NON_PIE.corrected_job().binary(without_discriminators(NON_PIE.binary())).warns(&["discriminator", FLAG]);
+}
+
+/// Sets to 0 the operand of each `DW_LNE_set_discriminator` that has one byte.
+fn without_discriminators(mut binary: Vec<u8>) -> Vec<u8> {
+    const SET_DISCRIMINATOR: [u8; 3] = [0, 2, 4];
+    for section in elf::sections(&binary, ".debug_line") {
+        for operand in section.skip(SET_DISCRIMINATOR.len()) {
+            if binary[..operand].ends_with(&SET_DISCRIMINATOR) {
+                binary[operand] = 0;
+            }
+        }
+    }
+    binary
 }

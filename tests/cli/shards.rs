@@ -67,7 +67,7 @@ fn shards_of_line_based_contexts_merge_into_the_single_runs_shard() {
 fn a_flat_shard_makes_the_profile_flat_with_a_warning() {
     let [first, second] = PROBES.recording().deal();
     let job = PROBES.job().shards([shard_of(PROBES, FLAT, &first), shard_of(PROBES, "", &second)]);
-    job.warns(&["input-0", "flat"]);
+    job.gives("flat.txt").warned(&["input-0", "the profile is flat"]);
 }
 
 #[test]

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::fixture::{DEMO, Job, WITH_LIBRARY};
+use crate::fixture::{DEMO, Job, NON_PIE, WITH_LIBRARY};
+use crate::support::recording::{OTHER_PID, PID, Sample};
 use crate::support::scratch::Scratch;
-use crate::support::{in_repository, read_text};
+use crate::support::script::Script;
+use crate::support::{elf, in_repository, read_text};
 
 fn statistics(job: Job) -> Value {
     serde_json::from_slice(&job.flags("--stats-json -").run().succeeded().stdout).unwrap()
@@ -31,13 +33,43 @@ fn the_fields_are_the_documented_ones() {
     assert_eq!(fields("", &statistics(WITH_LIBRARY.job().flags("--profile-density-threshold=1e9"))), documented);
 }
 
+/// Each cause has its own number of samples, so that one cannot pass for another.
 #[test]
 fn every_sample_is_used_or_dropped() {
-    let samples = &statistics(WITH_LIBRARY.job())["profiles"][0]["samples"];
-    let dropped: u64 = samples["dropped"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
-    assert_ne!(dropped, 0);
-    assert_eq!(samples["read"], WITH_LIBRARY.recording().samples.len());
-    assert_eq!(samples["read"], samples["used"].as_u64().unwrap() + dropped);
+    let recording = NON_PIE.recording();
+    let is_ours = |address| recording.executable().contains(address);
+    let touches_binary =
+        |sample: &Sample| sample.branches.iter().any(|branch| is_ours(branch.source) || is_ours(branch.target));
+    let in_libraries = || recording.samples.iter().filter(|sample| !is_ours(sample.frames[0]));
+    // A sample that was taken in a library is in none of the binary's prologues.
+    let good = in_libraries().find(|sample| touches_binary(sample)).unwrap();
+    let outside = in_libraries().find(|sample| !touches_binary(sample)).unwrap();
+    let main = elf::symbol(&NON_PIE.binary(), "main").start;
+
+    let samples = [
+        vec![Sample { branches: Vec::new(), ..good.clone() }; 2],
+        vec![outside.clone(); 4],
+        vec![Sample { frames: vec![main], ..good.clone() }; 5],
+        vec![Sample { frames: Vec::new(), ..good.clone() }; 6],
+        vec![good.clone(); 21],
+    ];
+    let other_process = recording.with_samples(vec![good.clone(); 3]).in_process(OTHER_PID, 0);
+    let records = [other_process.records(), recording.with_samples(samples.concat()).records()].concat();
+    let text = Script::with_fields("pid,ip,brstack").print(&records);
+    let with_last_sample_cut = &text[..text.rfind("/0x").unwrap() + 6];
+
+    let account = NON_PIE.job().trace(with_last_sample_cut).flags(&format!("--pid {PID} --allow-empty")).account();
+    let dropped = json!({
+        "damaged": 1,
+        "no_branches": 2,
+        "not_selected": 3,
+        "outside_binary": 4,
+        "prologue_or_epilogue": 5,
+        "no_call_stack": 6,
+    });
+    assert_eq!(account["samples"]["dropped"], dropped);
+    assert_eq!(account["samples"]["used"], 20);
+    assert_eq!(account["samples"]["read"], 41);
 }
 
 /// The density is the one that llvm-profgen prints.

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use crate::comparison::{FLAT, RECORDED};
 use crate::program::Program;
 use crate::support::command::PROFGEN;
-use crate::support::profile;
+use crate::support::{UNREFINED, profile};
 
 #[track_caller]
 fn compare(recipe: &str) {
@@ -307,15 +307,27 @@ fn rust_release_build() {
 }
 
 /// In these programs an outer frame has no debug info, which costs llvm-profgen nearly every sample. Contexts only
-/// divide the counts of a flat profile, so the two sums should be close.
+/// divide the counts of its flat profile, which needs no frames. The sums still differ a little, because a line counts
+/// as its hottest instruction in each context.
 #[test]
 fn frames_without_debug_info_cut_contexts_by_default() {
     for recipe in [RUST_RELEASE, "$CLANG $LINES -static $MACHINE -o program"] {
         let program = Program::recorded(recipe);
-        let total = |flags: &str| body_counts(&program.profgen(&format!("{RECORDED} --format=text {flags}")).profile);
-        let (flat, with_contexts) = (total(FLAT), total(""));
-        assert!(2 * with_contexts > flat, "contexts hold {with_contexts} counts, and the flat profile {flat}");
+        let flags = format!("{RECORDED} --format=text");
+        let flat = body_counts(&program.llvm_profgen(&format!("{flags} {FLAT}")).profile);
+        let with_contexts = body_counts(&program.profgen(&flags).profile);
+        let is_close = with_contexts.abs_diff(flat) < flat / 10;
+        assert!(is_close, "contexts hold {with_contexts} counts, and the flat profile {flat}");
+
+        let contexts = program.profgen(&format!("{flags} {UNREFINED}"));
+        assert!(contexts.profile.lines().any(is_context_of_a_call), "no caller was kept\n{}", contexts.outcome);
     }
+}
+
+/// Whether a line is `[caller:line @ callee]:total:head`, with head samples. A callee that was inlined has none, and
+/// its caller is known without a call stack.
+fn is_context_of_a_call(line: &[u8]) -> bool {
+    line.starts_with(b"[") && line.contains_str(" @ ") && !line.ends_with(b":0")
 }
 
 /// The sum of the counts in a text profile's lines of the form `location: count`.

@@ -16,6 +16,22 @@ pub const MODES: [&str; 4] = ["", FLAT, "--use-dwarf-correlation", "--use-dwarf-
 /// Enough that a profile which one order in five gives is missed less than once in a million.
 const SAMPLE_ORDERS: u64 = 64;
 
+/// How the flags start that decide which contexts there are and what they count, before any is refined.
+const GENERATION_FLAGS: [&str; 12] = [
+    "--binary",
+    "--perfscript",
+    "--use-dwarf-correlation",
+    "--load-function-from-symbol",
+    "--fill-zero-for-all-funcs",
+    "--update-total-samples",
+    "--enable-fs-discriminator",
+    "--compress-recursion",
+    "--csprof-max-context-depth",
+    "--csprof-max-unsymbolized-context-depth",
+    "--infer-missing-frames",
+    "--max-search-depth",
+];
+
 /// The release of llvm-profgen to compare with: 22, unless `PROFGEN_TEST_LLVM` says 23.
 fn release() -> String {
     std::env::var("PROFGEN_TEST_LLVM").unwrap_or_else(|_| "22".to_owned())
@@ -92,16 +108,26 @@ impl Program {
 
     /// Recursion compression or a depth limit can give a function's inlined and out-of-line copies the same line-based
     /// context. llvm-profgen then marks it as inlined or not by the hash order of its samples, and profgen by their
-    /// weight. A depth limit makes too many such contexts to find an order that marks them all as profgen does.
+    /// weight. Such a difference is accepted only if llvm-profgen can be brought to write profgen's very profile.
     fn hash_order_explains(&self, ours: &[u8], flags: &str) -> bool {
-        let has_marks = !flags.contains(FLAT) && !flags.contains("--skip-symbolization");
-        if has_marks && flags.contains("--csprof-max-context-depth") {
-            return self.only_inlined_marks_differ(flags);
+        let has_marks = flags.contains(RECORDED) && !flags.contains(FLAT) && !flags.contains("--skip-symbolization");
+        if !has_marks {
+            return false;
         }
-        has_marks
-            && flags.contains(RECORDED)
-            && self.only_inlined_marks_differ(flags)
-            && self.some_sample_order_gives(ours, flags)
+        let Some(our_contexts) = self.contexts_if_only_marks_differ(flags) else { return false };
+        if flags.contains("--csprof-max-context-depth") {
+            // A depth limit makes too many such contexts to find an order that marks them all as profgen does.
+            self.refining_gives(&our_contexts, ours, flags)
+        } else {
+            self.some_sample_order_gives(ours, flags)
+        }
+    }
+
+    /// Whether llvm-profgen writes this very profile when it starts from `contexts` in place of the trace.
+    fn refining_gives(&self, contexts: &[u8], wanted: &[u8], flags: &str) -> bool {
+        self.scratch.write("contexts.prof", contexts);
+        let flags = flags.replace("--perfscript perf.script", "--llvm-sample-profile contexts.prof");
+        profile::difference(&self.llvm_profgen(&flags).profile, wanted).is_none()
     }
 
     /// Whether llvm-profgen writes this very profile from the same samples, shuffled.
@@ -115,18 +141,16 @@ impl Program {
         })
     }
 
-    /// The mark steers the pre-inliner, so this looks at the contexts ahead of it.
-    fn only_inlined_marks_differ(&self, flags: &str) -> bool {
-        let shapes_contexts = |flag: &&str| {
-            ["--binary", "--perfscript", "--use-dwarf", "--compress-recursion", "--csprof-max-context-depth"]
-                .iter()
-                .any(|name| flag.starts_with(name))
-        };
-        let flags: Vec<_> =
-            flags.split_whitespace().filter(|word| shapes_contexts(word) || !word.starts_with('-')).collect();
+    /// profgen's contexts, if they differ from llvm-profgen's in was-inlined marks and nothing else. The mark steers
+    /// the pre-inliner, so these are the contexts ahead of it.
+    fn contexts_if_only_marks_differ(&self, flags: &str) -> Option<Vec<u8>> {
+        let is_kept =
+            |word: &&str| !word.starts_with('-') || GENERATION_FLAGS.iter().any(|name| word.starts_with(name));
+        let flags: Vec<_> = flags.split_whitespace().filter(is_kept).collect();
         let (theirs, ours) = self.run_both(&format!("{} {UNREFINED} --format=text", flags.join(" ")));
         let unmarked = |profile: &[u8]| profile.replace(" !Attributes: 1\n", "");
         let is_line_based = !theirs.profile.contains_str("!CFGChecksum");
-        is_line_based && theirs.profile != ours.profile && unmarked(&theirs.profile) == unmarked(&ours.profile)
+        let only_marks_differ = theirs.profile != ours.profile && unmarked(&theirs.profile) == unmarked(&ours.profile);
+        (is_line_based && only_marks_differ).then_some(ours.profile)
     }
 }

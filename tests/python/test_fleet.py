@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Nanny, Scheduler, SpecCluster
 
 from support import PROFGEN, REPOSITORY, TESTDATA
 
 PROGRAM = TESTDATA / "probes"
 TRACES = 10
 """More than one task merges, so that the tree has two levels."""
+WORKERS = ("east", "west")
 
 
 @pytest.fixture
@@ -33,7 +34,9 @@ def traces(tmp_path: Path) -> list[Path]:
 
 @pytest.fixture(scope="module")
 def client() -> Iterator[Client]:
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    scheduler = {"cls": Scheduler, "options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}}
+    worker = {"cls": Nanny, "options": {"host": "127.0.0.1", "nthreads": 1}}
+    cluster = SpecCluster(scheduler=scheduler, workers=dict.fromkeys(WORKERS, worker))
     with cluster, Client(cluster) as client:
         yield client
 
@@ -51,11 +54,25 @@ def test_a_local_cluster_gives_the_single_runs_profile(tmp_path: Path, traces: l
     assert (tmp_path / "profile").read_text() == (PROGRAM / "expected/flat.txt").read_text()
 
 
-def test_a_trace_is_read_by_the_worker_that_it_names(tmp_path: Path, client: Client) -> None:
+def test_a_trace_is_read_by_the_worker_that_it_names(tmp_path: Path, traces: list[Path], client: Client) -> None:
     scheduler, trace = f"--scheduler={client.scheduler_info()['address']}", PROGRAM / "perf.script"
+    readers, wrapper = tmp_path / "readers", tmp_path / "profgen"
+    # The parent of each run is the worker's process.
+    wrapper.write_text(f"""#!/bin/sh
+        case "$*" in *--perf=*) echo "$PPID" >>{shlex.quote(str(readers))}; esac
+        exec {shlex.quote(str(PROFGEN))} "$@"
+    """)
+    wrapper.chmod(0o755)
+    for name in WORKERS:
+        readers.write_text("")
+        run = drive(tmp_path, scheduler, *(f"{name}:{path}" for path in traces), profgen=wrapper)
+        assert run.returncode == 0, run.stderr
+        assert (tmp_path / "profile").read_text() == (PROGRAM / "expected/cs.txt").read_text()
+        pids = dict(client.run(lambda dask_worker: (dask_worker.name, os.getpid())).values())
+        assert readers.read_text().split() == [str(pids[name])] * TRACES
+
     run = drive(tmp_path, scheduler, f"127.0.0.1:{trace}")
     assert run.returncode == 0, run.stderr
-    assert (tmp_path / "profile").read_text() == (PROGRAM / "expected/cs.txt").read_text()
 
     run = drive(tmp_path, scheduler, f"absent:{trace}")
     assert run.returncode == 1 and "no worker or host named absent" in run.stderr

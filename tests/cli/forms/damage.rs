@@ -7,7 +7,12 @@ use crate::support::recording::Record;
 use crate::support::script::Script;
 
 const CUT: &str = "cut|truncated|ends";
-const POSITION: &str = "line|byte|offset";
+
+/// How a message ends that points at the line of the first trace in which the text `before` ends.
+fn line_after(before: &str) -> String {
+    let line = 1 + before.matches('\n').count();
+    format!("input-0, line {line}\n")
+}
 
 /// The demo's records, and one more sample for a test to damage.
 fn with_spare_sample() -> Vec<Record> {
@@ -20,21 +25,28 @@ fn with_spare_sample() -> Vec<Record> {
 fn text_cut_inside_an_address_gives_its_whole_samples() {
     let text = Script::PLAIN.print(&with_spare_sample());
     let cut = text.rfind("/0x").unwrap() + 6;
-    DEMO.job().trace(&text[..cut]).gives_same_profile().warned(&[POSITION]);
+    DEMO.job().trace(&text[..cut]).gives_same_profile().warned(&[&line_after(&text[..cut])]);
 }
 
 #[test]
 fn text_cut_inside_a_call_stack_gives_its_whole_samples() {
     let text = Script::PLAIN.print(&with_spare_sample());
     let cut = text.rfind('\t').unwrap() + 12;
-    DEMO.job().trace(&text[..cut]).gives_same_profile().warned(&[POSITION]);
+    DEMO.job().trace(&text[..cut]).gives_same_profile().warned(&[&line_after(&text[..cut])]);
 }
 
 #[test]
 fn perf_data_cut_inside_a_record_gives_its_whole_samples() {
     let records = with_spare_sample();
-    for trace in [PerfData::default().file(&records), PerfData::default().pipe(&records)] {
-        DEMO.job().trace(&trace[..trace.len() - 101]).gives_same_profile().warned(&[CUT, POSITION]);
+    let format = PerfData::default();
+    let last_record_len = format.encode(&records).last().unwrap().len();
+    let missing = 101;
+    let file = format.file(&records);
+    let pipe = format.pipe(&records);
+    // A file's header shows that it ends early. In a pipe, only the unfinished record does.
+    for (trace, position) in [(&file, file.len() - missing), (&pipe, pipe.len() - last_record_len)] {
+        let outcome = DEMO.job().trace(&trace[..trace.len() - missing]).gives_same_profile();
+        outcome.warned(&[CUT, &format!("input-0, byte {position}:")]);
     }
 }
 
@@ -51,7 +63,7 @@ fn garbled_lines() {
         let middle = text.len() / 2;
         let position = middle + DEMO.script()[middle..].find(line_start).unwrap() + intact;
         text.splice(position..position, *b"\0\xff\xfe garbled ");
-        DEMO.job().trace(text).warns(&[POSITION]);
+        DEMO.job().trace(text).warns(&[&line_after(&DEMO.script()[..position])]);
     }
 }
 

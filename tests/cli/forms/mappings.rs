@@ -29,6 +29,11 @@ fn jobs_with_build_id(fixture: Fixture, id: &[u8]) -> [Job; 3] {
     [data, text, fixture.job().trace(table)]
 }
 
+/// The recording with a mapping that is longer than the binary's segment, so that only its name can identify it.
+fn known_only_by_name(recording: Recording) -> Recording {
+    recording.change_executable(|mapping| mapping.size += PAGE)
+}
+
 fn without_mappings(fixture: Fixture) -> Job {
     fixture.job().script(&fixture.recording().sample_records())
 }
@@ -68,7 +73,9 @@ fn recorded_in_another_folder() {
 
 #[test]
 fn deleted_while_running() {
-    assert_same_profile_after(|recording| recording.change_executable(|mapping| mapping.path += " (deleted)"));
+    assert_same_profile_after(|recording| {
+        known_only_by_name(recording).change_executable(|mapping| mapping.path += " (deleted)")
+    });
 }
 
 #[test]
@@ -85,7 +92,10 @@ fn spaces_and_brackets_in_the_path() {
 fn a_link_under_another_name() {
     let scratch = Scratch::default();
     std::os::unix::fs::symlink(DEMO.path(DEMO.name), scratch.join("current")).unwrap();
-    DEMO.job().binary_at(scratch.join("current")).gives_same_profile();
+    let job = || DEMO.job().script(&known_only_by_name(DEMO.recording()).records());
+    job().binary_at(scratch.join("current")).gives_same_profile();
+    // A copy of that name does not lead to the recorded one.
+    job().file("current", DEMO.binary()).binary_at("current").is_refused(&["/testdata/demo/demo"]);
 }
 
 #[test]

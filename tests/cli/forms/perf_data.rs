@@ -49,16 +49,37 @@ fn every_other_sample_field_is_stepped_over() {
     }
 }
 
-/// Each CPU has a buffer of its own, so a mapping can follow, in the file, samples that are later in time.
+/// Each CPU has a buffer of its own, so a mapping can follow, in the file, samples that are later in time. `between`
+/// lies among those samples. With small chunks, they are many blocks ahead of the mapping.
+#[track_caller]
+fn assert_samples_wait_for_their_mappings(between: &[u8]) {
+    let format = PerfData::default();
+    for fixture in FIXTURES {
+        let encoded = format.encode(&fixture.records());
+        let records = |range: std::ops::Range<usize>| encoded[range].concat();
+        let mappings_and_first_samples = records(0..50);
+        let data = [
+            records(50..100),
+            between.to_vec(),
+            records(100..150),
+            mappings_and_first_samples,
+            finished_round(),
+            records(150..encoded.len()),
+        ];
+        let job = fixture.job().trace(format.file_around(&data.concat()));
+        job.gives_same_profile();
+        job.flags("--jobs 4 --chunk-size 3000").gives_same_profile();
+    }
+}
+
 #[test]
 fn records_out_of_order_within_a_round() {
-    assert_same_profile(|records| {
-        let format = PerfData::default();
-        let mut encoded = format.encode(records);
-        encoded[..100].rotate_left(50);
-        encoded.insert(100, finished_round());
-        format.file_around(&encoded.concat())
-    });
+    assert_samples_wait_for_their_mappings(&[]);
+}
+
+#[test]
+fn a_mapping_one_round_after_its_samples() {
+    assert_samples_wait_for_their_mappings(&finished_round());
 }
 
 /// A killed recorder leaves the data size at 0, and announces optional sections that it never wrote.

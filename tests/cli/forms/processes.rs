@@ -62,6 +62,14 @@ fn exec_replaces_the_mappings() {
     for fixture in FIXTURES {
         assert_same_profile(fixture, &[fixture.records(), fixture.other_program().records()].concat(), "");
     }
+    // Here no new mapping covers the old addresses, so only the exec says that the binary has left them. A binary at a
+    // fixed address cannot show this, since every new program is assumed to have it there.
+    for fixture in PIE_FIXTURES {
+        let exec_and_mappings_elsewhere = fixture.other_program().in_process(PID, FAR_AWAY).start_records();
+        let samples_at_old_addresses = fixture.recording().sample_records();
+        let records = [fixture.records(), exec_and_mappings_elsewhere, samples_at_old_addresses].concat();
+        assert_same_profile(fixture, &records, "");
+    }
 }
 
 #[test]
