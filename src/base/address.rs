@@ -1,10 +1,13 @@
-//! The four kinds of address, which differ by constants that are easy to confuse.
+//! The four kinds of address, as four types. They differ by constants, and so are easy to confuse.
 //!
 //! ```text
 //! RuntimeAddress --(a process's mapping)--> FileOffset --(a segment)--> ElfAddress --(- base)--> CodeAddress
 //! ```
 
 use std::ops::Range;
+
+/// The upper half of the address space starts here. It belongs to the kernel.
+pub const UPPER_HALF: u64 = 1 << 63;
 
 /// An address in a recorded process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +17,7 @@ impl RuntimeAddress {
     /// Whether it lies in the upper half of the address space.
     #[inline]
     pub fn is_in_kernel(self) -> bool {
-        self.0 >> 63 == 1
+        self.0 >= UPPER_HALF
     }
 }
 
@@ -42,9 +45,11 @@ impl CodeAddress {
         self == Self::EXTERNAL
     }
 
+    /// Gives nothing if the result is no real address.
     pub fn offset_by(self, distance: i64) -> Option<Self> {
-        let address = i64::from(self.0).checked_add(distance)?;
-        u32::try_from(address).ok().map(Self).filter(|&address| address < Self::LIMIT)
+        let sum = i64::from(self.0).checked_add(distance)?;
+        let address = Self(u32::try_from(sum).ok()?);
+        (address < Self::LIMIT).then_some(address)
     }
 
     /// The address of the following byte.
@@ -56,7 +61,7 @@ impl CodeAddress {
 
 pub type CodeRange = Range<CodeAddress>;
 
-/// Sorts ranges and joins those that touch.
+/// Sorts ranges, joins those that touch or overlap, and drops the empty ones.
 pub fn coalesce(ranges: &mut Vec<CodeRange>) {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
@@ -69,6 +74,7 @@ pub fn coalesce(ranges: &mut Vec<CodeRange>) {
     });
 }
 
+/// The addresses that both ranges have. If there are none, the result is empty, and may end before it starts.
 pub fn intersection(a: &CodeRange, b: &CodeRange) -> CodeRange {
     a.start.max(b.start)..a.end.min(b.end)
 }

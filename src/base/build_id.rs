@@ -1,6 +1,10 @@
-//! GNU build IDs, as ELF notes and perf record them.
+//! GNU build IDs, from the bytes of an ELF note or from what perf recorded.
+//!
+//! The linker gives each build its own, so they tell whether a trace or a debug file belongs to a binary.
 
 use std::fmt;
+
+use super::text;
 
 /// perf keeps this many bytes of an ID.
 const RECORDED_LEN: usize = 20;
@@ -9,24 +13,37 @@ const RECORDED_LEN: usize = 20;
 pub struct BuildId(Box<[u8]>);
 
 impl BuildId {
-    /// Zeros are how perf writes "unknown".
+    /// Gives nothing for zeros, which are how perf writes "unknown".
     pub fn new(bytes: &[u8]) -> Option<Self> {
-        bytes.iter().any(|&byte| byte != 0).then(|| Self(bytes.into()))
+        if bytes.iter().all(|&byte| byte == 0) {
+            return None;
+        }
+        Some(Self(bytes.into()))
     }
 
     pub fn from_hex(digits: &[u8]) -> Option<Self> {
-        let bytes = digits.chunks(2).map(|pair| crate::base::text::hex(pair).map(|byte| byte as u8));
-        Self::new(&bytes.collect::<Option<Vec<_>>>()?)
+        let mut bytes = Vec::new();
+        for pair in digits.chunks(2) {
+            bytes.push(text::hex(pair)? as u8);
+        }
+        Self::new(&bytes)
     }
 
     /// Compares as perf stores them: cut, or padded with zeros, to 20 bytes.
     pub fn matches(&self, other: &Self) -> bool {
-        (0..RECORDED_LEN).all(|index| self.0.get(index).unwrap_or(&0) == other.0.get(index).unwrap_or(&0))
+        self.as_recorded() == other.as_recorded()
+    }
+
+    fn as_recorded(&self) -> [u8; RECORDED_LEN] {
+        std::array::from_fn(|index| self.0.get(index).copied().unwrap_or(0))
     }
 }
 
 impl fmt::Display for BuildId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        for byte in &self.0 {
+            write!(f, "{byte:02x}")?;
+        }
+        Ok(())
     }
 }

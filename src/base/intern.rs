@@ -1,10 +1,14 @@
-//! Dense `u32` ids for distinct values.
+//! Takes values, and gives each distinct one a number, counting from 0.
+//!
+//! Each value is stored once. The hash table holds only the numbers, where a map from values to numbers would hold a
+//! second copy of every value. An owner wraps the numbers in an id type of its own.
 
 use std::hash::{BuildHasher, Hash};
 use std::ops::Index;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
 /// Stores each distinct value once, and numbers them in order of arrival.
 pub struct Interner<T> {
@@ -20,21 +24,28 @@ impl<T> Default for Interner<T> {
 }
 
 impl<T: Hash + Eq> Interner<T> {
+    /// The number of `value`, which is added if it is new.
     #[inline]
     pub fn intern(&mut self, value: T) -> u32 {
         let Self { values, index, hasher } = self;
         let hash = hasher.hash_one(&value);
-        let entry = index.entry(hash, |&id| values[id as usize] == value, |&id| hasher.hash_one(&values[id as usize]));
-        *entry
-            .or_insert_with(|| {
+        let is_same = |&id: &u32| values[id as usize] == value;
+        let rehash = |&id: &u32| hasher.hash_one(&values[id as usize]);
+        match index.entry(hash, is_same, rehash) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => {
+                let id = values.len() as u32;
                 values.push(value);
-                values.len() as u32 - 1
-            })
-            .get()
+                entry.insert(id);
+                id
+            }
+        }
     }
 
+    /// The number of `value`, if it has been added.
     pub fn find(&self, value: &T) -> Option<u32> {
-        self.index.find(self.hasher.hash_one(value), |&id| self.values[id as usize] == *value).copied()
+        let hash = self.hasher.hash_one(value);
+        self.index.find(hash, |&id| self.values[id as usize] == *value).copied()
     }
 
     pub fn into_values(self) -> Vec<T> {
@@ -55,10 +66,12 @@ impl<T> Index<u32> for Interner<T> {
     }
 }
 
-/// The same for byte strings, which share one allocation.
+/// An [`Interner`] for byte strings, which share one allocation.
 #[derive(Default)]
 pub struct BytesInterner {
+    /// The strings, one after another.
     bytes: Vec<u8>,
+    /// Where each string ends in `bytes`, which is where the next one starts.
     ends: Vec<usize>,
     index: HashTable<u32>,
     hasher: RandomState,
@@ -90,6 +103,7 @@ impl BytesInterner {
 
 #[inline]
 fn slice<'a>(bytes: &'a [u8], ends: &[usize], id: u32) -> &'a [u8] {
-    let start = id.checked_sub(1).map_or(0, |previous| ends[previous as usize]);
-    &bytes[start..ends[id as usize]]
+    let index = id as usize;
+    let start = if index == 0 { 0 } else { ends[index - 1] };
+    &bytes[start..ends[index]]
 }

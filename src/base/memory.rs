@@ -1,4 +1,6 @@
-//! File mappings, allocator advice and resident-set figures: all the `unsafe` that memory needs.
+//! File mappings, advice to the allocator and the kernel, and the size of the resident set.
+//!
+//! These need `unsafe` or differ between systems. They are gathered here behind safe functions.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -69,9 +71,14 @@ pub fn release_free_pages() {
 /// The resident set of this process in bytes, now and at its peak, where the system tells.
 pub fn resident_bytes() -> Option<(u64, u64)> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let field = |name| -> Option<u64> {
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix(name))?;
-        Some(kibibytes.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
-    };
-    Some((field("VmRSS:")?, field("VmHWM:")?))
+    let now = status_bytes(&status, "VmRSS:")?;
+    let peak = status_bytes(&status, "VmHWM:")?;
+    Some((now, peak))
+}
+
+/// Reads a line such as `VmRSS:    1234 kB`.
+fn status_bytes(status: &str, label: &str) -> Option<u64> {
+    let value = status.lines().find_map(|line| line.strip_prefix(label))?;
+    let kibibytes: u64 = value.trim().strip_suffix(" kB")?.parse().ok()?;
+    Some(kibibytes * 1024)
 }

@@ -23,7 +23,7 @@ pub fn unshare<T>(mutex: Mutex<T>) -> T {
     mutex.into_inner().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Sorts `items` by key, and folds each into the first one with the same key.
+/// Sorts `items` by key, and leaves one item for each key. `combine` is given that item, and each one that goes.
 pub fn sort_and_combine<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K, combine: impl Fn(&mut T, &T)) {
     items.sort_unstable_by_key(&key);
     items.dedup_by(|next, kept| {
@@ -37,10 +37,10 @@ pub fn sort_and_combine<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K, co
 
 /// Sorts `(key, count)` pairs and adds up the counts of each key.
 pub fn sort_and_sum<K: Ord + Copy>(counts: &mut Vec<(K, u64)>) {
-    sort_and_combine(counts, |&(key, _)| key, |kept, next| kept.1 = kept.1.saturating_add(next.1));
+    sort_and_combine(counts, |&(key, _)| key, |(_, total), &(_, count)| add(total, count));
 }
 
-/// Adds to a count, which saturates.
+/// Adds to a count. A sum that is too large stays at the maximum.
 #[inline]
 pub fn add(count: &mut u64, amount: u64) {
     *count = count.saturating_add(amount);

@@ -1,4 +1,7 @@
-//! Numbers and lines in text that need not be UTF-8.
+//! Takes text as bytes, and gives its lines, words and numbers.
+//!
+//! Symbols and paths need not be UTF-8, so no input is read as a `str`. The checks for text that an editor or a shell
+//! has re-encoded are here too, so that every reader names the cause in the same words.
 
 use std::fmt;
 use std::io::{BufRead, Read};
@@ -10,7 +13,7 @@ use super::limits;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// Text from an input, with what would drive a terminal or reorder a line escaped.
+/// Displays text from an input. Characters that would drive a terminal or reorder a line are escaped.
 pub struct Printable<T>(pub T);
 
 impl<T: AsRef<[u8]>> fmt::Display for Printable<T> {
@@ -27,11 +30,17 @@ impl<T: AsRef<[u8]>> fmt::Display for Printable<T> {
     }
 }
 
+/// Gives nothing unless there are digits, only digits, and the number fits.
 fn number(digits: &[u8], radix: u32) -> Option<u64> {
-    digits.first()?;
-    digits.iter().try_fold(0u64, |value, &digit| {
-        value.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())
-    })
+    if digits.is_empty() {
+        return None;
+    }
+    let mut value = 0u64;
+    for &byte in digits {
+        let digit = char::from(byte).to_digit(radix)?;
+        value = value.checked_mul(radix.into())?.checked_add(digit.into())?;
+    }
+    Some(value)
 }
 
 pub fn decimal(digits: &[u8]) -> Option<u64> {
@@ -45,7 +54,8 @@ pub fn hex(digits: &[u8]) -> Option<u64> {
 
 /// Splits off the hexadecimal digits that `text` starts with.
 pub fn leading_hex(text: &[u8]) -> Option<(u64, &[u8])> {
-    let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
+    let len = text.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    let (digits, rest) = text.split_at(len);
     Some((number(digits, 16)?, rest))
 }
 
@@ -53,6 +63,7 @@ pub fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
     text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }
 
+/// Whether the text starts with the byte order mark of UTF-16.
 pub fn is_utf16(text: &[u8]) -> bool {
     matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
@@ -61,12 +72,13 @@ pub fn utf16_error() -> Error {
     Error::new("the text is in UTF-16").fix("convert it: `iconv -f utf-16 -t utf-8`")
 }
 
-/// Fails if the first line of `text` ends in a carriage return alone.
+/// Fails if the lines at the start of `text` end in carriage returns alone.
 pub fn check_line_ends(text: &[u8]) -> Result<()> {
     let first_line = &text[..memchr::memchr(b'\n', text).unwrap_or(text.len())];
-    // Progress messages and binary files have the odd one too.
-    let ends = memchr::memchr_iter(b'\r', first_line.trim_ascii_end());
-    if ends.take(2).count() < 2 || first_line.contains(&0) {
+    // A progress message may have one carriage return, and a binary file any number.
+    let mut carriage_returns = memchr::memchr_iter(b'\r', first_line.trim_ascii_end());
+    let has_several = carriage_returns.nth(1).is_some();
+    if !has_several || first_line.contains(&0) {
         return Ok(());
     }
     Err(Error::new("the line ends are carriage returns (CR) alone").fix("convert them: `tr '\\r' '\\n'`"))
@@ -81,18 +93,30 @@ pub fn for_each_line(mut reader: impl BufRead, mut visit: impl FnMut(&[u8]) -> R
     let mut buffer = Vec::new();
     for number in 1u64.. {
         buffer.clear();
-        if reader.by_ref().take(limits::TEXT_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut buffer)? == 0 {
+        // One byte more than the limit is enough to tell that a line is too long.
+        let mut limited = reader.by_ref().take(limits::TEXT_RECORD_BYTES as u64 + 1);
+        if limited.read_until(b'\n', &mut buffer)? == 0 {
             break;
         }
+        let at_line = |error: Error| error.at(format_args!("line {number}"));
+        if buffer.len() > limits::TEXT_RECORD_BYTES {
+            return Err(at_line(line_too_long()));
+        }
         let line = buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&buffer).trim_ascii_end();
-        let outcome = match buffer.len() {
-            len if len > limits::TEXT_RECORD_BYTES => Err(line_too_long()),
-            _ if line.is_empty() => Ok(()),
-            _ if number == 1 && is_utf16(line) => Err(utf16_error()),
-            _ if number == 1 => check_line_ends(line).and_then(|()| visit(line)),
-            _ => visit(line),
-        };
-        outcome.map_err(|error| error.at(format_args!("line {number}")))?;
+        if line.is_empty() {
+            continue;
+        }
+        if number == 1 {
+            check_first_line(line).map_err(at_line)?;
+        }
+        visit(line).map_err(at_line)?;
     }
     Ok(())
+}
+
+fn check_first_line(line: &[u8]) -> Result<()> {
+    if is_utf16(line) {
+        return Err(utf16_error());
+    }
+    check_line_ends(line)
 }

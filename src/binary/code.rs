@@ -1,7 +1,10 @@
-//! Where instructions start and what they do, decoded one symbol at a time on first use.
+//! Takes a binary's executable sections and symbols, and gives where instructions start and what they do.
 //!
-//! Each byte of code has four bits in a table that all workers share. Pages of the table that describe unsampled code
-//! are never written, and so take no memory.
+//! Instructions vary in length, so decoding must start at a known one, and a symbol marks one. A *stretch* is the code
+//! from one symbol to the next, or to the section's end. It is decoded when an address in it is first asked about.
+//!
+//! The result is a [`Class`] for each byte, in a table that all workers share without a lock. Pages of the table that
+//! describe unsampled code are never written, and so take no memory.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -9,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use object::elf::SHF_EXECINSTR;
 
+use super::class_word::{BYTES_PER_WORD, ClassWord, Selection};
 use crate::base::address::{CodeAddress, CodeRange, ElfAddress};
 use crate::base::error::{Error, Remedy, Result};
 use crate::base::{lock, memory};
@@ -18,33 +22,51 @@ use crate::io::section::Section;
 use crate::model::instruction::Class;
 use crate::model::layout::Layout;
 
-/// The bit that each class of instruction has.
-const STARTS: u64 = 0x8888_8888_8888_8888;
-/// The bit of the instructions that execution cannot run through.
-const BARRIERS: u64 = 0x4444_4444_4444_4444;
-const BYTES_PER_WORD: u32 = 16;
-
 pub struct Code {
-    sections: Vec<(CodeRange, Section)>,
-    /// Decoding restarts at each of these symbol addresses, and runs to the next one or to the section's end.
+    /// These are sorted by address.
+    sections: Vec<CodeSection>,
+    /// The addresses of the symbols in those sections, sorted.
     stretch_starts: Vec<CodeAddress>,
+    /// A [`ClassWord`] for every sixteen bytes from address 0 to `end`.
     classes: Box<[AtomicU64]>,
     end: CodeAddress,
-    /// The starts of runs of bytes that could not be decoded.
+    /// Where bytes that could not be decoded start. Consecutive ones count once.
     undecodable: Mutex<BTreeSet<CodeAddress>>,
+}
+
+struct CodeSection {
+    range: CodeRange,
+    contents: Section,
+}
+
+impl CodeSection {
+    /// Copies up to `len` bytes from an address in the section.
+    fn read(&self, start: CodeAddress, len: usize) -> Result<Vec<u8>> {
+        self.contents.read((start.0 - self.range.start.0) as usize, len)
+    }
+}
+
+/// The part of a range that one word of the table describes.
+struct WordInRange {
+    /// The address of the word's first byte, which may lie before the range.
+    address: u32,
+    /// Those outside the range are cleared.
+    classes: ClassWord,
 }
 
 impl Code {
     pub fn new(elf: &ElfFile, layout: &Layout) -> Result<Self> {
         let mut sections = Vec::new();
-        for header in elf.sections.iter().filter(|header| header.flags.contains(SHF_EXECINSTR)) {
-            if header.has_contents() && header.name != b".plt" && layout.code_address(header.address).is_some() {
+        for header in &elf.sections {
+            let is_code = header.flags.contains(SHF_EXECINSTR) && header.has_contents() && header.name != b".plt";
+            if is_code && layout.code_address(header.address).is_some() {
                 let end = ElfAddress(header.address.0.saturating_add(header.stored_len()));
-                sections.push((layout.clamp(header.address, end), elf.contents(header)?));
+                sections
+                    .push(CodeSection { range: layout.clamp(header.address, end), contents: elf.contents(header)? });
             }
         }
-        sections.sort_by_key(|(range, _)| range.start);
-        let Some(end) = sections.iter().map(|(range, _)| range.end).max() else {
+        sections.sort_by_key(|section| section.range.start);
+        let Some(end) = sections.iter().map(|section| section.range.end).max() else {
             return Err(Error::new("the file has no code: it holds only debug info, or has lost its section headers")
                 .remedy(Remedy::ExecutableAndDebugFile));
         };
@@ -52,6 +74,7 @@ impl Code {
         Ok(Self { sections, stretch_starts: Vec::new(), classes, end, undecodable: Mutex::default() })
     }
 
+    /// Takes the addresses of the symbols. Nothing can be decoded before that.
     pub fn set_symbols(&mut self, mut starts: Vec<CodeAddress>) {
         starts.retain(|&start| self.section_of(start).is_some());
         starts.sort_unstable();
@@ -65,15 +88,17 @@ impl Code {
         self.end
     }
 
+    /// The places that could not be decoded so far, in ascending order.
     pub fn undecodable(&self) -> Vec<CodeAddress> {
         lock(&self.undecodable).iter().copied().collect()
     }
 
+    /// What the byte at `address` is. The answer is never [`Class::Unknown`].
     #[inline]
     pub fn class(&self, address: CodeAddress) -> Class {
         let Some(word) = self.classes.get((address.0 / BYTES_PER_WORD) as usize) else { return Class::Outside };
-        match Class::from_bits(word.load(Ordering::Relaxed) >> (address.0 % BYTES_PER_WORD * 4)) {
-            Class::Unknown => self.decode_around(address),
+        match load(word).get(address.0 % BYTES_PER_WORD) {
+            Class::Unknown => self.decode_stretch(address),
             class => class,
         }
     }
@@ -81,29 +106,31 @@ impl Code {
     /// Whether execution can run straight from the instruction at `start` to the one at `last`.
     #[inline]
     pub fn runs_through(&self, start: CodeAddress, last: CodeAddress) -> bool {
-        start <= last && self.words(start..last).all(|(_, classes)| classes & BARRIERS == 0)
+        start <= last && self.words(start..last).all(|word| !word.classes.has_barrier())
     }
 
+    /// How many instructions start in `range`.
     pub fn count_instructions(&self, range: CodeRange) -> u64 {
-        self.words(range).map(|(_, classes)| u64::from((classes & STARTS).count_ones())).sum()
+        self.words(range).map(|word| u64::from(word.classes.count_instructions())).sum()
     }
 
     /// The bytes of the instructions that start in `range`.
     #[inline]
     pub fn instruction_bytes(&self, range: CodeRange) -> u64 {
-        let past_interior =
-            |address: CodeAddress| if self.class(address) == Class::Interior { self.end_of(address) } else { address };
-        // Of the classes that are not an instruction's, only `Interior` lacks the bit of value 2.
-        let count =
-            |(_, classes): (u32, u64)| u64::from(((classes | classes << 3 & !(classes << 2)) & STARTS).count_ones());
-        self.words(past_interior(range.start)..past_interior(range.end)).map(count).sum()
+        let whole_instructions = self.skip_interior(range.start)..self.skip_interior(range.end);
+        self.words(whole_instructions).map(|word| u64::from(word.classes.count_instruction_bytes())).sum()
+    }
+
+    /// Moves an address that is inside an instruction to the end of that instruction.
+    #[inline]
+    fn skip_interior(&self, address: CodeAddress) -> CodeAddress {
+        if self.class(address) == Class::Interior { self.end_of(address) } else { address }
     }
 
     /// The addresses of the instructions that start in `range`.
     pub fn instructions(&self, range: CodeRange) -> impl Iterator<Item = CodeAddress> {
-        self.words(range).flat_map(|(first, classes)| {
-            let starts = std::iter::successors(Some(classes & STARTS), |bits| Some(bits & bits.wrapping_sub(1)));
-            starts.take_while(|&bits| bits != 0).map(move |bits| CodeAddress(first + bits.trailing_zeros() / 4))
+        self.words(range).flat_map(|WordInRange { address, classes }| {
+            classes.instruction_starts().map(move |byte| CodeAddress(address + byte))
         })
     }
 
@@ -120,7 +147,8 @@ impl Code {
     /// The instruction that ends at `address`.
     #[inline]
     pub fn previous(&self, address: CodeAddress) -> Option<CodeAddress> {
-        let start = (0..address.0).rev().map(CodeAddress).find(|&before| self.class(before) != Class::Interior)?;
+        let mut earlier = (0..address.0).rev().map(CodeAddress);
+        let start = earlier.find(|&byte| self.class(byte) != Class::Interior)?;
         self.class(start).is_instruction().then_some(start)
     }
 
@@ -131,90 +159,118 @@ impl Code {
 
     /// Where the call at `address` goes, unless it is indirect. This reads the file, so callers keep the answer.
     pub fn call_target(&self, address: CodeAddress) -> Option<CodeAddress> {
-        let (range, section) = self.section_of(address)?;
-        let bytes = section.read((address.0 - range.start.0) as usize, x86::MAX_INSTRUCTION_LEN).ok()?;
+        let bytes = self.section_of(address)?.read(address, x86::MAX_INSTRUCTION_LEN).ok()?;
         address.offset_by(x86::branch_distance(&bytes)?)
     }
 
-    /// The nearest call, jump or return before `address`, if only plain instructions and conditional jumps lie between.
+    /// The nearest direct jump, call or return before `address`, if there are only instructions in between.
     pub fn barrier_before(&self, address: CodeAddress) -> Option<CodeAddress> {
-        let mut earlier = std::iter::successors(self.previous(address), |&later| self.previous(later));
-        earlier.find(|&instruction| self.class(instruction) as u8 >= Class::Jump as u8)
+        let mut instruction = self.previous(address)?;
+        while !self.class(instruction).is_barrier() {
+            instruction = self.previous(instruction)?;
+        }
+        Some(instruction)
     }
 
     /// The address of the symbol under which `address` was decoded.
     pub fn stretch_start(&self, address: CodeAddress) -> Option<CodeAddress> {
-        self.stretch_starts[..self.stretch_starts.partition_point(|&start| start <= address)].last().copied()
+        let after = self.stretch_starts.partition_point(|&start| start <= address);
+        self.stretch_starts[..after].last().copied()
     }
 
-    /// The classes of `range`, sixteen at a time with the first one's address. Those outside it are cleared.
+    /// The classes of `range`, a word at a time. Those that are still unknown are decoded on the way.
     #[inline]
-    fn words(&self, range: CodeRange) -> impl Iterator<Item = (u32, u64)> {
-        let (start, end) = (range.start.0, range.end.min(self.end).0);
+    fn words(&self, range: CodeRange) -> impl Iterator<Item = WordInRange> {
+        let start = range.start.0;
+        let end = range.end.min(self.end).0;
         let indexes = if start < end { start / BYTES_PER_WORD..end.div_ceil(BYTES_PER_WORD) } else { 0..0 };
         indexes.map(move |index| {
-            let first = index * BYTES_PER_WORD;
-            let (skipped, kept) = (start.saturating_sub(first), (end - first).min(BYTES_PER_WORD));
-            let mask = u64::MAX << (skipped * 4) & u64::MAX >> (64 - kept * 4);
+            let address = index * BYTES_PER_WORD;
+            let start_in_word = start.saturating_sub(address);
+            let end_in_word = (end - address).min(BYTES_PER_WORD);
+            let in_range = Selection::of(start_in_word, end_in_word);
             let word = &self.classes[index as usize];
-            let mut classes = word.load(Ordering::Relaxed);
-            if !(classes | classes << 1 | classes << 2 | classes << 3) & STARTS & mask != 0 {
-                (first + skipped..first + kept).for_each(|address| _ = self.class(CodeAddress(address)));
-                classes = word.load(Ordering::Relaxed);
+            let mut classes = load(word);
+            if classes.has_unknown(in_range) {
+                // Asking for a byte's class decodes it.
+                for byte in start_in_word..end_in_word {
+                    self.class(CodeAddress(address + byte));
+                }
+                classes = load(word);
             }
-            (first, classes & mask)
+            WordInRange { address, classes: classes.only(in_range) }
         })
     }
 
-    fn section_of(&self, address: CodeAddress) -> Option<&(CodeRange, Section)> {
-        let after = self.sections.partition_point(|(range, _)| range.start <= address);
-        self.sections[..after].last().filter(|(range, _)| range.contains(&address))
+    fn section_of(&self, address: CodeAddress) -> Option<&CodeSection> {
+        let after = self.sections.partition_point(|section| section.range.start <= address);
+        self.sections[..after].last().filter(|section| section.range.contains(&address))
     }
 
-    /// The code from the symbol at or below `address` to the next one. The bytes go on a little, since the last
+    /// The addresses and the bytes of the stretch that holds `address`. The bytes go on a little, since the last
     /// instruction may.
     pub fn stretch(&self, address: CodeAddress) -> Option<(CodeRange, Vec<u8>)> {
+        let section = self.section_of(address)?;
         let after = self.stretch_starts.partition_point(|&start| start <= address);
-        let (range, section) = self.section_of(address)?;
-        let start = *self.stretch_starts[..after].last().filter(|&&start| range.start <= start)?;
-        let end = self.stretch_starts.get(after).map_or(range.end, |&next| next.min(range.end));
+        let start = *self.stretch_starts[..after].last()?;
+        if start < section.range.start {
+            return None;
+        }
+        let end = match self.stretch_starts.get(after) {
+            Some(&next_start) => next_start.min(section.range.end),
+            None => section.range.end,
+        };
         let len = (end.0 - start.0) as usize + x86::MAX_INSTRUCTION_LEN;
-        // A read fails only if the file shrank or its device failed; the bytes are then reported as undecodable.
-        let bytes = section.read((start.0 - range.start.0) as usize, len).unwrap_or_default();
+        // A read fails only if the file shrank or its device failed. The bytes are then reported as undecodable.
+        let bytes = section.read(start, len).unwrap_or_default();
         Some((start..end, bytes))
     }
 
-    /// Decodes the stretch that holds `address`. Workers that race here write the same bits.
+    /// Decodes the stretch that holds `address`, and returns the class there. Workers that race write the same bits.
     #[cold]
-    fn decode_around(&self, address: CodeAddress) -> Class {
+    fn decode_stretch(&self, address: CodeAddress) -> Class {
         let Some((range, bytes)) = self.stretch(address) else {
-            self.publish(address, &[Class::Outside]);
+            self.store(address, &[Class::Outside]);
             return Class::Outside;
         };
-        let start = range.start;
-        let len = (range.end.0 - start.0) as usize;
+        let len = (range.end.0 - range.start.0) as usize;
         let mut classes = vec![Class::Undecodable; len];
         x86::sweep(&bytes, len.min(bytes.len()), |offset, size, class| {
+            let end = len.min(offset + size);
             classes[offset] = class;
-            classes[offset + 1..len.min(offset + size)].fill(Class::Interior);
+            classes[offset + 1..end].fill(Class::Interior);
         });
-        let is_undecodable = |offset: usize| classes.get(offset) == Some(&Class::Undecodable);
-        for offset in (0..len).filter(|&offset| is_undecodable(offset) && !is_undecodable(offset.wrapping_sub(1))) {
-            lock(&self.undecodable).insert(CodeAddress(start.0 + offset as u32));
-        }
-        self.publish(start, &classes);
-        classes[(address.0 - start.0) as usize]
+        self.note_undecodable(range.start, &classes);
+        self.store(range.start, &classes);
+        classes[(address.0 - range.start.0) as usize]
     }
 
-    fn publish(&self, start: CodeAddress, mut classes: &[Class]) {
+    fn note_undecodable(&self, start: CodeAddress, classes: &[Class]) {
+        let mut previous = Class::Unknown;
+        for (offset, &class) in classes.iter().enumerate() {
+            if class == Class::Undecodable && previous != Class::Undecodable {
+                lock(&self.undecodable).insert(CodeAddress(start.0 + offset as u32));
+            }
+            previous = class;
+        }
+    }
+
+    /// Writes classes to the table. Two stretches can share a word, so each only sets its own bits.
+    fn store(&self, start: CodeAddress, mut classes: &[Class]) {
         let mut address = start.0;
         while !classes.is_empty() {
-            let skipped = address % BYTES_PER_WORD;
-            let (head, rest) = classes.split_at(classes.len().min((BYTES_PER_WORD - skipped) as usize));
-            let bits = head.iter().rev().fold(0, |bits, &class| bits << 4 | class as u64);
-            self.classes[(address / BYTES_PER_WORD) as usize].fetch_or(bits << (skipped * 4), Ordering::Relaxed);
-            address += head.len() as u32;
+            let start_in_word = address % BYTES_PER_WORD;
+            let room = (BYTES_PER_WORD - start_in_word) as usize;
+            let (in_word, rest) = classes.split_at(classes.len().min(room));
+            let word = &self.classes[(address / BYTES_PER_WORD) as usize];
+            word.fetch_or(ClassWord::pack(start_in_word, in_word).0, Ordering::Relaxed);
+            address += in_word.len() as u32;
             classes = rest;
         }
     }
+}
+
+#[inline]
+fn load(word: &AtomicU64) -> ClassWord {
+    ClassWord(word.load(Ordering::Relaxed))
 }

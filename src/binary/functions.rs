@@ -1,4 +1,4 @@
-//! The binary's functions and their address ranges.
+//! Takes the subprograms of the debug info and the symbols, and gives the binary's functions and their addresses.
 //!
 //! A function is a name: same-named statics, clones and split parts are one function with several ranges. Names are
 //! kept as hashes here, and read again for the few functions that turn out to be sampled.
@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use crate::base::address::{CodeAddress, CodeRange, ElfAddress};
 use crate::base::error::Result;
+use crate::base::id::IdVec;
 use crate::formats::dwarf::suffixes::{Derivation, source_name};
 use crate::formats::dwarf::{DieRef, Subprogram};
 use crate::formats::elf::symbols::{Home, SymbolName, SymbolTable, canonical_name, origin_name};
@@ -24,8 +25,10 @@ pub enum NameSource {
     Symbol(SymbolName),
 }
 
+/// How the debug info and the symbol table agree on a function.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
+    /// DWARF describes it, and no symbol was found to differ.
     Dwarf,
     /// A symbol covers code that DWARF does not.
     Recovered,
@@ -39,6 +42,7 @@ pub struct Function {
     pub origin: Origin,
 }
 
+/// Consecutive addresses of one function.
 #[derive(Clone)]
 pub struct FunctionRange {
     pub range: CodeRange,
@@ -51,12 +55,12 @@ pub struct FunctionRange {
 
 #[derive(Default)]
 pub struct Functions {
-    functions: Vec<Function>,
-    /// Every range, by function and then in the order listed.
-    listed: Vec<(FunctionId, CodeRange)>,
-    /// One range per start address, sorted. The first function to claim a start keeps it.
+    functions: IdVec<FunctionId, Function>,
+    /// Every range, sorted by function, and then in the order of the debug info.
+    by_function: Vec<(FunctionId, CodeRange)>,
+    /// One range per start address, sorted. Where several functions start at one address, the first is kept.
     by_address: Vec<FunctionRange>,
-    /// GUIDs of the other names that symbols give to mismatched functions.
+    /// The GUIDs of the other names that symbols give to mismatched functions, sorted.
     aliases: Vec<(FunctionId, Guid)>,
 }
 
@@ -68,27 +72,27 @@ struct Builder {
 }
 
 impl Functions {
-    /// With `recover`, the symbol table adds the functions that DWARF lacks or names otherwise.
-    pub fn new(subprograms: &[Subprogram], symbols: &SymbolTable, layout: &Layout, recover: bool) -> Result<Self> {
+    /// With `recovers`, the symbol table adds the functions that DWARF lacks or names otherwise.
+    pub fn new(subprograms: &[Subprogram], symbols: &SymbolTable, layout: &Layout, recovers: bool) -> Result<Self> {
         let mut builder = Builder::default();
         for subprogram in subprograms {
             if let Some(name) = subprogram.function {
                 builder.add(name, NameSource::Dwarf(subprogram.die), subprogram.range.clone());
             }
         }
-        if recover {
+        if recovers {
             builder.recover(symbols, layout)?;
         }
         let Builder { mut table, by_name, by_start } = builder;
         table.by_address = by_start.into_values().collect();
-        table.listed.sort_by_key(|&(function, _)| function);
+        table.by_function.sort_by_key(|&(function, _)| function);
         table.aliases.sort_unstable();
-        table.flag_entries(symbols, layout, &by_name)?;
+        table.mark_entries(symbols, layout, &by_name)?;
         Ok(table)
     }
 
     /// A range is an entry unless it is a part that was split off, such as `f.cold`.
-    fn flag_entries(
+    fn mark_entries(
         &mut self,
         symbols: &SymbolTable,
         layout: &Layout,
@@ -96,38 +100,48 @@ impl Functions {
     ) -> Result<()> {
         let names = symbols.names();
         symbols.for_each(|symbol| {
-            let address = layout.code_address(symbol.address).filter(|_| symbol.home == Home::Code);
-            let Some(index) = address.and_then(|address| self.index_containing(address)) else { return Ok(()) };
-            let FunctionRange { function, is_entry, .. } = self.by_address[index];
-            if is_entry || self.get(function).origin != Origin::Dwarf || self.ranges(function).len() == 1 {
-                self.by_address[index].is_entry = true;
+            if symbol.home != Home::Code {
                 return Ok(());
             }
+            let Some(address) = layout.code_address(symbol.address) else { return Ok(()) };
+            let Some(index) = self.index_containing(address) else { return Ok(()) };
+            let function = self.by_address[index].function;
+            let may_be_part = self.get(function).origin == Origin::Dwarf && self.ranges(function).len() != 1;
+            let range = &mut self.by_address[index];
+            if range.is_entry || !may_be_part {
+                range.is_entry = true;
+                return Ok(());
+            }
+            // Only the symbol's name tells a part from the function itself.
             let name = names.get(symbol.name)?;
-            let is_own = |name: &[u8]| by_name.get(&NameHash::of(name)) == Some(&function);
+            let names_function = |name: &[u8]| by_name.get(&NameHash::of(name)) == Some(&function);
+            range.is_entry = names_function(canonical_name(&name));
             let (source, derivation) = source_name(&name);
-            self.by_address[index].is_entry = is_own(canonical_name(&name));
-            self.by_address[index].is_clone |= derivation == Derivation::Whole && is_own(source);
+            if derivation == Derivation::Whole && names_function(source) {
+                range.is_clone = true;
+            }
             Ok(())
         })
     }
 
     pub fn get(&self, function: FunctionId) -> &Function {
-        &self.functions[function.0 as usize]
+        &self.functions[function]
     }
 
     pub fn ids(&self) -> impl Iterator<Item = FunctionId> + use<> {
-        (0..self.functions.len() as u32).map(FunctionId)
+        self.functions.keys()
     }
 
+    /// One range for each address at which a function starts, sorted.
     pub fn by_address(&self) -> &[FunctionRange] {
         &self.by_address
     }
 
     pub fn ranges(&self, function: FunctionId) -> impl ExactSizeIterator<Item = CodeRange> {
-        of_function(&self.listed, function).iter().map(|(_, range)| range.clone())
+        of_function(&self.by_function, function).iter().map(|(_, range)| range.clone())
     }
 
+    /// The other names that symbols give to the function.
     pub fn aliases(&self, function: FunctionId) -> impl Iterator<Item = Guid> {
         of_function(&self.aliases, function).iter().map(|&(_, guid)| guid)
     }
@@ -145,49 +159,59 @@ impl Functions {
     }
 
     fn index_containing(&self, address: CodeAddress) -> Option<usize> {
-        let index = self.by_address.partition_point(|entry| entry.range.start <= address).checked_sub(1)?;
+        let after = self.by_address.partition_point(|entry| entry.range.start <= address);
+        let index = after.checked_sub(1)?;
         (address < self.by_address[index].range.end).then_some(index)
     }
 }
 
+/// The items of one function in a list that is sorted by function.
 fn of_function<T>(sorted: &[(FunctionId, T)], function: FunctionId) -> &[(FunctionId, T)] {
-    let rest = &sorted[sorted.partition_point(|(other, _)| *other < function)..];
-    &rest[..rest.partition_point(|(other, _)| *other == function)]
+    let start = sorted.partition_point(|(other, _)| *other < function);
+    let len = sorted[start..].partition_point(|(other, _)| *other == function);
+    &sorted[start..start + len]
 }
 
 impl Builder {
+    /// Adds a range to the function of that name, which is made if it is new.
     fn add(&mut self, hash: NameHash, name: NameSource, range: CodeRange) -> FunctionId {
         let functions = &mut self.table.functions;
-        let function = *self.by_name.entry(hash).or_insert_with(|| {
-            functions.push(Function { name, hash, origin: Origin::Dwarf });
-            FunctionId(functions.len() as u32 - 1)
-        });
-        self.table.listed.push((function, range.clone()));
+        let add_function = || functions.push_and_get_key(Function { name, hash, origin: Origin::Dwarf });
+        let function = *self.by_name.entry(hash).or_insert_with(add_function);
+        self.table.by_function.push((function, range.clone()));
         self.by_start.entry(range.start).or_insert(FunctionRange { range, function, is_entry: false, is_clone: false });
         function
     }
 
+    /// Adds the functions that only the symbol table has, and notes those that it names otherwise.
     fn recover(&mut self, symbols: &SymbolTable, layout: &Layout) -> Result<()> {
         let names = symbols.names();
         symbols.for_each(|symbol| {
-            let start = layout.code_address(symbol.address).filter(|_| symbol.is_function && symbol.size != 0);
-            let Some(start) = start else { return Ok(()) };
+            if !symbol.is_function || symbol.size == 0 {
+                return Ok(());
+            }
+            let Some(start) = layout.code_address(symbol.address) else { return Ok(()) };
             let name = names.get(symbol.name)?;
             let name = origin_name(&name);
-            let below = self.by_start.range(..=start).next_back().map(|(_, entry)| entry);
-            let (function, origin) = match below.filter(|entry| start < entry.range.end).map(|entry| entry.function) {
-                Some(owner) if self.by_name.get(&NameHash::of(name)) == Some(&owner) => return Ok(()),
-                Some(owner) => {
-                    self.table.aliases.push((owner, Guid::of(name)));
-                    (owner, Origin::Mismatched)
+            let hash = NameHash::of(name);
+            match self.function_at(start) {
+                Some(function) if self.by_name.get(&hash) == Some(&function) => {}
+                Some(function) => {
+                    self.table.aliases.push((function, Guid::of(name)));
+                    self.table.functions[function].origin = Origin::Mismatched;
                 }
                 None => {
-                    let range = layout.clamp(symbol.address, ElfAddress(symbol.address.0.saturating_add(symbol.size)));
-                    (self.add(NameHash::of(name), NameSource::Symbol(symbol.name), range), Origin::Recovered)
+                    let end = ElfAddress(symbol.address.0.saturating_add(symbol.size));
+                    let function = self.add(hash, NameSource::Symbol(symbol.name), layout.clamp(symbol.address, end));
+                    self.table.functions[function].origin = Origin::Recovered;
                 }
-            };
-            self.table.functions[function.0 as usize].origin = origin;
+            }
             Ok(())
         })
+    }
+
+    fn function_at(&self, address: CodeAddress) -> Option<FunctionId> {
+        let (_, below) = self.by_start.range(..=address).next_back()?;
+        (address < below.range.end).then_some(below.function)
     }
 }

@@ -1,8 +1,10 @@
 //! An open binary, as all stages see it: its layout, instructions, functions, symbols and debug info.
 //!
-//! Nothing large stays in memory. Sections are handles to ranges of open files, which later stages read in part.
+//! The *open* stage makes it, and the others only ask it questions. Nothing large stays in memory.
+//! Sections are handles to ranges of open files, which later stages read in part.
 
 pub mod blocks;
+mod class_word;
 pub mod code;
 pub mod functions;
 
@@ -25,16 +27,18 @@ pub struct Binary {
     pub is_position_independent: bool,
     /// Whether it is a dynamically linked program.
     pub has_interpreter: bool,
+    /// Whether it is the kernel, by its addresses or because the user said so.
     pub is_kernel: bool,
     /// Whether a trace with another build ID is accepted.
     pub ignores_build_id: bool,
+    /// Whether it was built with flow-sensitive discriminators.
     pub has_fs_discriminators: bool,
     pub layout: Layout,
     pub code: Code,
     pub functions: Functions,
     pub symbols: SymbolTable,
     pub debug_info: DebugInfo,
-    /// Present if the profile is to be keyed by pseudo probes rather than by lines.
+    /// These are present if the profile is to be keyed by pseudo probes rather than by lines.
     pub probes: Option<ProbeSections>,
 }
 

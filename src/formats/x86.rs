@@ -1,4 +1,7 @@
-//! All that the main job knows about x86-64: how long an instruction is, and how it transfers control.
+//! Takes x86-64 machine code, and gives each instruction's length and how it transfers control.
+//!
+//! That is all that making a profile needs to know of the architecture. `iced-x86` does the decoding. An instruction
+//! that is newer than it must still get its right length, or all that follow would be decoded out of place.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
@@ -6,120 +9,220 @@ use crate::model::instruction::Class;
 
 pub const MAX_INSTRUCTION_LEN: usize = 15;
 
+// The prefixes.
 const LOCK: u8 = 0xf0;
+const XACQUIRE: u8 = 0xf2;
+const XRELEASE: u8 = 0xf3;
+const REX: u8 = 0x40;
+const LAST_REX: u8 = 0x4f;
 const REX2: u8 = 0xd5;
 const EVEX: u8 = 0x62;
 const VEX3: u8 = 0xc4;
 
+/// The byte that leads from the one-byte opcodes to the other opcode maps.
+const ESCAPE: u8 = 0x0f;
+
+struct Decoded {
+    len: usize,
+    class: Class,
+}
+
 /// Decodes the instructions that start in `bytes[..len]`, and reports each one's offset, length and class.
 /// A byte that starts no known instruction is reported alone, as [`Class::Undecodable`].
 pub fn sweep(bytes: &[u8], len: usize, mut report: impl FnMut(usize, usize, Class)) {
-    let mut decoder = Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK);
+    let mut decoder = decoder(bytes);
     let mut instruction = Instruction::default();
     let mut offset = 0;
     while offset < len && decoder.set_position(offset).is_ok() {
         let rest = &bytes[offset..];
-        let (size, class) = if is_lone_prefix(rest) {
-            (1, Class::Plain)
+        let decoded = if is_lone_prefix(rest) {
+            Decoded { len: 1, class: Class::Plain }
         } else {
             decoder.decode_out(&mut instruction);
-            measure(&instruction).or_else(|| measure_newer(rest)).unwrap_or((1, Class::Undecodable))
+            classify(&instruction)
+                .or_else(|| decode_newer(rest))
+                .unwrap_or(Decoded { len: 1, class: Class::Undecodable })
         };
-        report(offset, size, class);
-        offset += size;
+        report(offset, decoded.len, decoded.class);
+        offset += decoded.len;
     }
 }
 
 /// How far from its own address the direct call or jump at the start of `bytes` goes.
 pub fn branch_distance(bytes: &[u8]) -> Option<i64> {
-    let instruction = Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK).decode();
-    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch_target().cast_signed())
+    let instruction = decoder(bytes).decode();
+    if instruction.op0_kind() != OpKind::NearBranch64 {
+        return None;
+    }
+    // The decoder takes the instruction to be at address 0, so the target is the distance.
+    Some(instruction.near_branch_target().cast_signed())
 }
 
 /// Whether `bytes` start with what compilers and linkers put before aligned code.
 pub fn is_padding(bytes: &[u8]) -> bool {
-    let instruction = Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK).decode();
-    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+    matches!(decoder(bytes).decode().mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+#[inline]
+fn decoder(bytes: &[u8]) -> Decoder<'_> {
+    Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK)
 }
 
 /// LLVM gives `lock`, `xacquire` and `xrelease` an address of their own, and totals count instructions.
 fn is_lone_prefix(bytes: &[u8]) -> bool {
-    matches!(bytes, [LOCK, ..] | [0xf2 | 0xf3, LOCK | 0x86 | 0x87, ..] | [0xf3, 0x88 | 0x89 | 0xc6 | 0xc7, ..])
+    match bytes {
+        [LOCK, ..] => true,
+        // The same bytes are `repne` and `rep`, except before `lock` or `xchg`,
+        [XACQUIRE | XRELEASE, LOCK | 0x86 | 0x87, ..] => true,
+        // or, for `xrelease`, before a `mov` that stores.
+        [XRELEASE, 0x88 | 0x89 | 0xc6 | 0xc7, ..] => true,
+        _ => false,
+    }
 }
 
-fn measure(instruction: &Instruction) -> Option<(usize, Class)> {
+/// Gives nothing if iced did not know the instruction.
+fn classify(instruction: &Instruction) -> Option<Decoded> {
     use Mnemonic::{Call, Iret, Iretd, Iretq, Jmp, Ret, Retf, Xbegin};
     let code = instruction.code();
+    if code == Code::INVALID {
+        return None;
+    }
     let class = match instruction.mnemonic() {
-        _ if code == Code::INVALID => return None,
         Call => Class::Call,
         Ret | Retf | Iret | Iretd | Iretq => Class::Return,
         Jmp if code.is_jmp_short_or_near() => Class::Jump,
         Jmp => Class::IndirectJump,
         Xbegin => Class::Conditional,
-        _ if code.is_jcc_short_or_near() || code.is_jcx_short() || code.is_loop() || code.is_loopcc() => {
-            Class::Conditional
-        }
+        _ if is_conditional_jump(code) => Class::Conditional,
         _ => Class::Plain,
     };
-    Some((instruction.len(), class))
+    Some(Decoded { len: instruction.len(), class })
+}
+
+#[inline]
+fn is_conditional_jump(code: Code) -> bool {
+    code.is_jcc_short_or_near() || code.is_jcx_short() || code.is_loop() || code.is_loopcc()
 }
 
 /// The length of an instruction that iced does not know, as of APX or AVX10, still follows from its encoding.
-fn measure_newer(bytes: &[u8]) -> Option<(usize, Class)> {
+fn decode_newer(bytes: &[u8]) -> Option<Decoded> {
     let bytes = &bytes[..bytes.len().min(MAX_INSTRUCTION_LEN)];
-    let is_prefix = |byte: &&u8| matches!(**byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | LOCK | 0xf2 | 0xf3);
-    let (prefixes, rest) = bytes.split_at(bytes.iter().take_while(is_prefix).count());
-    let (len, class) = match *rest {
-        // REX2 is a REX prefix with more register bits, and one bit that stands for the 0F escape.
-        [REX2, payload, ref opcode @ ..] => {
-            let escape: &[u8] = if payload & 0x80 == 0 { &[] } else { &[0x0f] };
-            let legacy = [prefixes, &[0x40 | payload & 0x0f], escape, opcode].concat();
-            let (len, class) = measure(&Decoder::new(64, &legacy, DecoderOptions::NO_INVALID_CHECK).decode())?;
-            (len + 1 - escape.len(), class)
+    let prefix_count = bytes.iter().take_while(|&&byte| is_legacy_prefix(byte)).count();
+    let (prefixes, rest) = bytes.split_at(prefix_count);
+    let decoded = match *rest {
+        [REX2, payload, ref opcode @ ..] => decode_rex2(prefixes, payload, opcode)?,
+        _ => Decoded { len: prefix_count + plain_instruction_len(rest)?, class: Class::Plain },
+    };
+    (decoded.len <= bytes.len()).then_some(decoded)
+}
+
+/// These override the segment, the operand size or the address size, or are `lock` or `rep`.
+fn is_legacy_prefix(byte: u8) -> bool {
+    matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | LOCK | XACQUIRE | XRELEASE)
+}
+
+/// REX2 is a REX prefix with more register bits, which do not change the length. So iced decodes the REX form.
+///
+/// ```text
+/// 0xd5, M rrr WRXB    becomes    0100 WRXB, and then the escape byte if M is set
+/// ```
+fn decode_rex2(prefixes: &[u8], payload: u8, opcode: &[u8]) -> Option<Decoded> {
+    let rex = REX | (payload & 0x0f);
+    let escape: &[u8] = if (payload & 0x80) == 0 { &[] } else { &[ESCAPE] };
+    let with_rex = [prefixes, &[rex], escape, opcode].concat();
+    let decoded = classify(&decoder(&with_rex).decode())?;
+    Some(Decoded { len: decoded.len + 1 - escape.len(), class: decoded.class })
+}
+
+/// The length, after any legacy prefixes, of an instruction in the opcode maps that new ones are added to. Each has a
+/// ModRM byte, and none is a branch. Those of map 3, whose legacy spelling is `0F 3A`, have an immediate byte.
+fn plain_instruction_len(bytes: &[u8]) -> Option<usize> {
+    let (modrm, tail, immediate_len) = match *bytes {
+        [EVEX, p0, p1, _p2, opcode, modrm, ref tail @ ..] => {
+            (modrm, tail, evex_immediate_len(p0, p1, opcode, ModRm(modrm))?)
         }
-        [EVEX, map, width, _, opcode, modrm, ref tail @ ..] => {
-            let len = 6 + address_len(modrm, tail)? + evex_immediate_len(map & 7, width, opcode, modrm)?;
-            (prefixes.len() + len, Class::Plain)
-        }
-        // Every opcode of these maps has a ModRM byte, and those of 0F3A have an immediate byte too.
-        [VEX3, map, _, _, modrm, ref tail @ ..] if matches!(map & 0x1f, 2 | 3) => {
-            (prefixes.len() + 5 + address_len(modrm, tail)? + usize::from(map & 1), Class::Plain)
-        }
-        [0x40..=0x4f, 0x0f, map @ (0x38 | 0x3a), _, modrm, ref tail @ ..]
-        | [0x0f, map @ (0x38 | 0x3a), _, modrm, ref tail @ ..] => {
-            (bytes.len() - tail.len() + address_len(modrm, tail)? + usize::from(map == 0x3a), Class::Plain)
-        }
+        [VEX3, p0, _p1, _opcode, modrm, ref tail @ ..] => match p0 & 0x1f {
+            2 => (modrm, tail, 0),
+            3 => (modrm, tail, 1),
+            _ => return None,
+        },
+        [REX..=LAST_REX, ESCAPE, map @ (0x38 | 0x3a), _opcode, modrm, ref tail @ ..]
+        | [ESCAPE, map @ (0x38 | 0x3a), _opcode, modrm, ref tail @ ..] => (modrm, tail, usize::from(map == 0x3a)),
         _ => return None,
     };
-    (len <= bytes.len()).then_some((len, class))
+    let through_modrm = bytes.len() - tail.len();
+    Some(through_modrm + ModRm(modrm).address_len(tail)? + immediate_len)
 }
 
-/// The SIB and displacement bytes that follow a ModRM byte.
-fn address_len(modrm: u8, tail: &[u8]) -> Option<usize> {
-    let (mode, has_sib) = (modrm >> 6, modrm & 7 == 4);
-    let base = if has_sib && mode != 3 { tail.first()? & 7 } else { modrm & 7 };
-    Some(match mode {
-        3 => 0,
-        2 => usize::from(has_sib) + 4,
-        1 => usize::from(has_sib) + 1,
-        _ => usize::from(has_sib) + if base == 5 { 4 } else { 0 },
-    })
+/// The byte that says where an instruction's operands are.
+///
+/// ```text
+/// bit    7 6    5 4 3    2 1 0
+///        mod     reg      r/m
+/// ```
+#[derive(Clone, Copy)]
+struct ModRm(u8);
+
+impl ModRm {
+    fn mode(self) -> u8 {
+        self.0 >> 6
+    }
+
+    fn reg(self) -> u8 {
+        (self.0 >> 3) & 0b111
+    }
+
+    fn rm(self) -> u8 {
+        self.0 & 0b111
+    }
+
+    /// How many SIB and displacement bytes `tail` starts with.
+    fn address_len(self, tail: &[u8]) -> Option<usize> {
+        let is_register = self.mode() == 0b11;
+        if is_register {
+            return Some(0);
+        }
+        let has_sib = self.rm() == 0b100;
+        // A SIB byte has the base register in its lowest three bits.
+        let base = if has_sib { tail.first()? & 0b111 } else { self.rm() };
+        let displacement_len = match self.mode() {
+            0b01 => 1,
+            0b10 => 4,
+            // This is no register, but an absolute address or one relative to the instruction pointer.
+            _ if base == 0b101 => 4,
+            _ => 0,
+        };
+        Some(usize::from(has_sib) + displacement_len)
+    }
 }
 
-fn evex_immediate_len(map: u8, width: u8, opcode: u8, modrm: u8) -> Option<usize> {
-    let operand_size = if width & 0x83 == 0x01 { 2 } else { 4 };
-    let is_test = modrm >> 3 & 7 < 2;
-    Some(match (map, opcode) {
+/// `p0` and `p1` are the first two bytes of the EVEX payload:
+///
+/// ```text
+/// p0    . . . . . m m m     mmm is the opcode map.
+/// p1    W . . . . . p p     W asks for 64 bits. Otherwise pp = 01 asks for 16.
+/// ```
+fn evex_immediate_len(p0: u8, p1: u8, opcode: u8, modrm: ModRm) -> Option<usize> {
+    let map = p0 & 0b111;
+    let is_16_bit = (p1 & 0b1000_0011) == 0b0000_0001;
+    let full_size = if is_16_bit { 2 } else { 4 };
+    // Of the instructions that share the opcodes 0xf6 and 0xf7, only `test` has an immediate.
+    let is_test = modrm.reg() < 2;
+    let len = match (map, opcode) {
         (0, _) => return None,
-        (1, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6) | (3, _) => 1,
+        // These are shuffles, shifts and comparisons of vectors, and insertion and extraction of words.
+        (1, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6) => 1,
+        (3, _) => 1,
+        // Map 4 has the integer instructions that APX extends.
         (4, 0x24 | 0x2c | 0x6b | 0x80 | 0x83 | 0xc0 | 0xc1) => 1,
         (4, 0xf6) if is_test => 1,
-        (4, 0x69 | 0x81) => operand_size,
-        (4, 0xf7) if is_test => operand_size,
+        (4, 0x69 | 0x81) => full_size,
+        (4, 0xf7) if is_test => full_size,
+        // The immediate is the number of a model-specific register.
         (7, _) => 4,
         _ => 0,
-    })
+    };
+    Some(len)
 }
 
 #[cfg(test)]
@@ -145,7 +248,9 @@ mod tests {
 
     #[test]
     fn apx_does_not_shift_what_follows() {
-        let (mov_r16, push2, call_r16) = (b"\xd5\x18\x89\xc0", b"\x62\xf4\x7c\x18\xff\xf3", b"\xd5\x10\xff\xd0");
+        let mov_r16 = b"\xd5\x18\x89\xc0";
+        let push2 = b"\x62\xf4\x7c\x18\xff\xf3";
+        let call_r16 = b"\xd5\x10\xff\xd0";
         let add_three_operands = b"\x62\xf4\x7c\x18\x81\x47\x08\x00\x10\x00\x00";
         let code = [&mov_r16[..], push2, add_three_operands, call_r16, b"\xc3"].concat();
         let plain = |len| (len, Class::Plain);

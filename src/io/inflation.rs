@@ -1,5 +1,11 @@
-//! DWARF needs random access, which a compressed stream cannot give. So a section is inflated, only as far as it is
-//! read, into an unnamed temporary file.
+//! Takes a compressed section, and gives its bytes in an unnamed temporary file, only as far as they are read.
+//!
+//! DWARF needs random access, which a compressed stream cannot give. A stream cannot be split among threads either, so
+//! the thread that inflates sets the pace. It therefore leaves the writing to the threads that wait to read:
+//!
+//! ```text
+//! decoder --(one thread)--> queue of pieces --(any thread that needs them)--> temporary file
+//! ```
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -11,11 +17,11 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use crate::base::error::{Error, Result, temporary_file_error};
 use crate::base::lock;
 
-/// Bytes that are inflated at a time.
-const STEP: usize = 256 << 10;
+/// A piece is what is inflated at a time.
+const PIECE_BYTES: usize = 256 << 10;
 
-/// Steps that may wait for a reader to write them.
-const STEPS_AHEAD: usize = 8;
+/// This many pieces may wait for a reader to write them.
+const MAX_UNWRITTEN_PIECES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Codec {
@@ -23,43 +29,57 @@ pub enum Codec {
     Zstd,
 }
 
-/// One thread can inflate while another writes.
+/// The progress of one section. One thread can inflate while another writes.
 pub struct Inflation {
+    /// The length of the section once it is inflated.
     len: usize,
     state: Mutex<State>,
-    stepped: Condvar,
+    /// This is signalled when a thread has inflated a piece, or has failed to.
+    piece_done: Condvar,
+    /// The thread that writes holds this, so that the pieces reach the file in order.
     writer: Mutex<()>,
+    /// How many bytes are in the file.
     written: AtomicUsize,
 }
 
+type Decoder = Box<dyn Read + Send>;
+
 #[derive(Default)]
 struct State {
-    /// Absent while a thread uses it, after a failure, and at the end.
-    decoder: Option<Box<dyn Read + Send>>,
+    /// This is absent while a thread uses it, after a failure, and at the end.
+    decoder: Option<Decoder>,
     failure: Option<String>,
+    /// How many bytes have come out of the decoder.
     inflated: usize,
+    /// The pieces that are not in the file yet, in order.
     unwritten: VecDeque<Vec<u8>>,
+    /// The buffers of pieces that have been written, to be used again.
     spare: Vec<Vec<u8>>,
 }
 
 impl Inflation {
     pub fn new(packed: impl Read + Send + 'static, codec: Codec, len: usize) -> Result<Self> {
-        let packed = BufReader::with_capacity(STEP / 4, packed);
-        let decoder: Box<dyn Read + Send> = match codec {
+        let packed = BufReader::with_capacity(PIECE_BYTES / 4, packed);
+        let decoder: Decoder = match codec {
             Codec::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
         };
         let state = Mutex::new(State { decoder: Some(decoder), ..State::default() });
-        Ok(Self { len, state, stepped: Condvar::new(), writer: Mutex::default(), written: AtomicUsize::new(0) })
+        Ok(Self { len, state, piece_done: Condvar::new(), writer: Mutex::default(), written: AtomicUsize::new(0) })
     }
 
     /// Puts the bytes below `end` in `file`.
-    pub fn write(&self, file: &File, end: usize) -> Result<()> {
-        let missing = || Some(self.written.load(Ordering::Acquire)).filter(|&written| written < end.min(self.len));
-        while missing().is_some() {
-            let _turn = lock(&self.writer);
-            let Some(written) = missing() else { break };
-            let Some(bytes) = self.inflate(written + 1)?.unwritten.pop_front() else { break };
+    pub fn write_up_to(&self, file: &File, end: usize) -> Result<()> {
+        let end = end.min(self.len);
+        while self.written.load(Ordering::Acquire) < end {
+            let _writer = lock(&self.writer);
+            // Another thread may have written them while this one waited for the lock.
+            let written = self.written.load(Ordering::Acquire);
+            if written >= end {
+                break;
+            }
+            let next_piece = self.inflate_up_to(written + 1)?.unwritten.pop_front();
+            let Some(bytes) = next_piece else { break };
             if let Err(error) = file.write_all_at(&bytes, written as u64) {
                 // Otherwise another thread would write the next bytes in their place.
                 lock(&self.state).unwritten.push_front(bytes);
@@ -75,10 +95,14 @@ impl Inflation {
     }
 
     /// Inflates until the end, or until told to stop. It leaves the writing to readers, as long as they keep up.
-    pub fn run_ahead(&self, file: &File, stop: &AtomicBool) -> Result<()> {
-        for step in (0..self.len.div_ceil(STEP)).take_while(|_| !stop.load(Ordering::Relaxed)) {
-            self.write(file, step.saturating_sub(STEPS_AHEAD) * STEP)?;
-            drop(self.inflate((step + 1) * STEP)?);
+    pub fn inflate_ahead(&self, file: &File, stop: &AtomicBool) -> Result<()> {
+        for piece in 0..self.len.div_ceil(PIECE_BYTES) {
+            if stop.load(Ordering::Relaxed) {
+                break;
+            }
+            self.write_up_to(file, piece.saturating_sub(MAX_UNWRITTEN_PIECES) * PIECE_BYTES)?;
+            let state = self.inflate_up_to((piece + 1) * PIECE_BYTES)?;
+            drop(state);
         }
         Ok(())
     }
@@ -87,15 +111,15 @@ impl Inflation {
     pub fn verify(&self) -> Result<()> {
         let mut end = lock(&self.state).inflated;
         while end != 0 && end < self.len {
-            end += STEP;
-            let mut state = self.inflate(end)?;
+            end += PIECE_BYTES;
+            let mut state = self.inflate_up_to(end)?;
             state.spare = std::mem::take(&mut state.unwritten).into();
         }
         Ok(())
     }
 
-    /// Inflates the bytes below `end`, or waits for the thread that does.
-    fn inflate(&self, end: usize) -> Result<MutexGuard<'_, State>> {
+    /// Inflates the bytes below `end`, or waits for the thread that does. Returns the state, still locked.
+    fn inflate_up_to(&self, end: usize) -> Result<MutexGuard<'_, State>> {
         let mut state = lock(&self.state);
         while state.inflated < end.min(self.len) {
             if let Some(failure) = &state.failure {
@@ -103,15 +127,17 @@ impl Inflation {
                 return Err(error.fix("copy or build the file again"));
             }
             state = match state.decoder.take() {
-                Some(decoder) => self.step(decoder, state),
-                None => self.stepped.wait(state).unwrap_or_else(PoisonError::into_inner),
+                Some(decoder) => self.inflate_piece(decoder, state),
+                None => self.piece_done.wait(state).unwrap_or_else(PoisonError::into_inner),
             };
         }
         Ok(state)
     }
 
-    fn step(&self, mut decoder: Box<dyn Read + Send>, mut state: MutexGuard<State>) -> MutexGuard<'_, State> {
-        let (mut bytes, len) = (state.spare.pop().unwrap_or_default(), STEP.min(self.len - state.inflated));
+    /// The state is unlocked while the decoder works, so that other threads can write meanwhile.
+    fn inflate_piece(&self, mut decoder: Decoder, mut state: MutexGuard<State>) -> MutexGuard<'_, State> {
+        let mut bytes = state.spare.pop().unwrap_or_default();
+        let len = PIECE_BYTES.min(self.len - state.inflated);
         let is_last = state.inflated + len == self.len;
         drop(state);
         bytes.resize(len, 0);
@@ -134,7 +160,7 @@ impl Inflation {
         } else {
             state.spare.clear();
         }
-        self.stepped.notify_all();
+        self.piece_done.notify_all();
         state
     }
 }

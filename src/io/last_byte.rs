@@ -1,4 +1,6 @@
-//! Notices text that stops in the middle of a line. A number that is cut there still reads as a number.
+//! Takes a stream of text, passes it on, and tells whether it stopped in the middle of a line.
+//!
+//! A parser cannot notice that by itself, because a number that is cut short still reads as a number.
 
 use std::io::{self, Read};
 
@@ -13,6 +15,7 @@ impl<R> LastByte<R> {
         Self { input, last: None }
     }
 
+    /// Whether the last line so far lacks its line end.
     pub fn is_inside_line(&self) -> bool {
         self.last.is_some_and(|byte| byte != b'\n' && byte != b'\r')
     }

@@ -1,4 +1,4 @@
-//! Random access to sections through a small cache of pages, as a `gimli::Reader`.
+//! Takes a section, and gives a `gimli::Reader` of it that reads through a small cache of pages.
 //!
 //! With it gimli sees whole sections, so references between units just work, while only a few pages are resident.
 
@@ -15,17 +15,27 @@ use crate::base::error::Error;
 const PAGE: usize = 4096;
 const CACHED_PAGES: usize = 128;
 
+/// The first pages of one source and the next lie this many slots apart, so that sections which are read side by side
+/// seldom evict each other's pages.
+const SLOTS_BETWEEN_SOURCES: usize = 37;
+
+/// Tells apart the sections that share one cache. No source has the default id, which marks an empty slot.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct SourceId(usize);
+
 #[derive(Default)]
 struct Page {
-    source: usize,
+    source: SourceId,
+    /// The position of the first byte in the section.
     start: usize,
     bytes: Vec<u8>,
 }
 
 /// One thread's cache, shared by all the sections that it reads.
 pub struct Pages {
+    /// A page can be in only one slot, where it replaces the page that was there.
     slots: RefCell<[Rc<Page>; CACHED_PAGES]>,
-    sources: Cell<usize>,
+    last_source: Cell<SourceId>,
     /// gimli's errors cannot carry ours, so the last one waits here.
     failure: Cell<Option<Error>>,
 }
@@ -34,13 +44,14 @@ impl Pages {
     pub fn new() -> Rc<Self> {
         let empty = Rc::new(Page::default());
         let slots = RefCell::new(std::array::from_fn(|_| empty.clone()));
-        Rc::new(Self { slots, sources: Cell::new(0), failure: Cell::new(None) })
+        Rc::new(Self { slots, last_source: Cell::default(), failure: Cell::new(None) })
     }
 
     /// A reader of the whole section. An absent section reads as an empty one.
     pub fn reader(self: &Rc<Self>, section: Option<&Section>) -> Paged {
-        self.sources.update(|count| count + 1);
-        let source = Source { id: self.sources.get(), section: section.cloned(), pages: self.clone() };
+        let id = SourceId(self.last_source.get().0 + 1);
+        self.last_source.set(id);
+        let source = Source { id, section: section.cloned(), pages: self.clone() };
         Paged { source: Rc::new(source), page: Rc::default(), position: 0, end: section.map_or(0, Section::len) }
     }
 
@@ -50,30 +61,39 @@ impl Pages {
     }
 }
 
+/// A section, and the cache through which it is read.
 struct Source {
-    id: usize,
+    id: SourceId,
     section: Option<Section>,
     pages: Rc<Pages>,
 }
 
 impl Source {
+    /// The page that holds `position`.
     fn page(&self, position: usize) -> gimli::Result<Rc<Page>> {
-        let start = position - position % PAGE;
-        let slot = &mut self.pages.slots.borrow_mut()[(start / PAGE + self.id * 37) % CACHED_PAGES];
+        let number = position / PAGE;
+        let start = number * PAGE;
+        let mut slots = self.pages.slots.borrow_mut();
+        let slot = &mut slots[(number + self.id.0 * SLOTS_BETWEEN_SOURCES) % CACHED_PAGES];
         if slot.source != self.id || slot.start != start {
-            let bytes = self.section.as_ref().ok_or(gimli::Error::Io)?.read(start, PAGE).map_err(|error| {
-                self.pages.failure.set(Some(error));
-                gimli::Error::Io
-            })?;
-            *slot = Rc::new(Page { source: self.id, start, bytes });
+            let section = self.section.as_ref().ok_or(gimli::Error::Io)?;
+            match section.read(start, PAGE) {
+                Ok(bytes) => *slot = Rc::new(Page { source: self.id, start, bytes }),
+                Err(error) => {
+                    self.pages.failure.set(Some(error));
+                    return Err(gimli::Error::Io);
+                }
+            }
         }
         Ok(slot.clone())
     }
 }
 
+/// A reader of the bytes `position..end` of a section. It is cheap to clone, which gimli does all the time.
 #[derive(Clone)]
 pub struct Paged {
     source: Rc<Source>,
+    /// The page that was read last. Most reads find their bytes here, without a look at the cache.
     page: Rc<Page>,
     position: usize,
     end: usize,
@@ -87,15 +107,21 @@ impl Paged {
         Ok(reader.read_null_terminated_slice()?.to_slice()?.into_owned())
     }
 
-    /// The section, and the part of it that is left to read: for passing over much of it at once.
+    /// The section, and the part of it that is left to read. With these, a caller can scan much of it at once.
     pub fn remaining(&self) -> Option<(&Section, std::ops::Range<usize>)> {
         Some((self.source.section.as_ref()?, self.position..self.end))
+    }
+
+    /// A position before the page wraps around to a huge number, so one comparison tells whether the page has it.
+    #[inline(always)]
+    fn position_in_page(&self) -> usize {
+        self.position.wrapping_sub(self.page.start)
     }
 
     /// The next bytes, as far as one page has them.
     fn buffered(&mut self) -> gimli::Result<&[u8]> {
         self.require(1)?;
-        if self.position.wrapping_sub(self.page.start) >= self.page.bytes.len() {
+        if self.position_in_page() >= self.page.bytes.len() {
             self.page = self.source.page(self.position)?;
         }
         let bytes = &self.page.bytes[self.position - self.page.start..];
@@ -114,6 +140,7 @@ impl Paged {
         Ok(())
     }
 
+    /// Fails unless `len` bytes are left.
     #[inline]
     fn require(&self, len: usize) -> gimli::Result<()> {
         if len <= self.len() { Ok(()) } else { Err(gimli::Error::UnexpectedEof(self.offset_id())) }
@@ -202,7 +229,7 @@ impl Reader for Paged {
 
     #[inline(always)]
     fn read_slice(&mut self, buffer: &mut [u8]) -> gimli::Result<()> {
-        let start = self.position.wrapping_sub(self.page.start);
+        let start = self.position_in_page();
         match self.page.bytes.get(start..start.wrapping_add(buffer.len())) {
             Some(bytes) if buffer.len() <= self.end - self.position => {
                 buffer.copy_from_slice(bytes);

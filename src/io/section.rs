@@ -1,4 +1,7 @@
-//! A section's bytes, read on demand and never held whole.
+//! Takes a part of an open file, and gives its bytes on demand, inflated if they are compressed.
+//!
+//! A section can be larger than memory, so it is never held whole. [`Section::read`] copies a few bytes from anywhere,
+//! and a [`Scanner`] passes over many in order.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,7 +16,7 @@ use super::inflation::{Codec, Inflation};
 use crate::base::error::{Result, temporary_file_error};
 use crate::base::memory;
 
-/// Bytes that a [`Scanner`] maps at a time.
+/// A [`Scanner`] maps this many bytes at a time.
 const WINDOW: usize = 256 << 10;
 
 /// A file that has named sections, whatever its format.
@@ -27,12 +30,13 @@ pub trait ObjectFile {
 /// Opens a file that another one refers to.
 pub type OpenObjectFile = fn(&Path) -> Result<Box<dyn ObjectFile>>;
 
-/// A range of an open file. Clones share the file.
+/// A part of an open file. Clones share the file.
 #[derive(Clone)]
 pub struct Section {
     file: Arc<File>,
     offset: u64,
     len: usize,
+    /// For a compressed section, `file` is a temporary one, which this fills as far as it is read.
     inflation: Option<Arc<Inflation>>,
 }
 
@@ -52,26 +56,37 @@ impl Section {
         self.len
     }
 
-    /// Runs `read`, which passes over the whole section. If that is compressed, another thread inflates it meanwhile.
+    /// Calls `read`, which passes over the whole section. If that is compressed, another thread inflates it meanwhile.
     pub fn while_inflating<T: Send>(&self, read: impl FnOnce() -> T + Send) -> T {
         let Some(inflation) = &self.inflation else { return read() };
         let is_done = AtomicBool::new(false);
-        let read = || (read(), is_done.store(true, Ordering::Relaxed)).0;
-        // A failure is left for `read` to meet, which can say where it is.
-        rayon::join(read, || inflation.run_ahead(&self.file, &is_done)).0
+        let read_and_stop = || {
+            let result = read();
+            is_done.store(true, Ordering::Relaxed);
+            result
+        };
+        // A failure to inflate is left for `read` to meet, which can say where it is.
+        let (result, _inflated) = rayon::join(read_and_stop, || inflation.inflate_ahead(&self.file, &is_done));
+        result
     }
 
     /// Checks that what was read of a compressed section was right. Nothing more can be read afterwards.
     pub fn verify(self) -> Result<()> {
-        self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.verify())
+        match &self.inflation {
+            Some(inflation) => inflation.verify(),
+            None => Ok(()),
+        }
     }
 
     /// Makes the bytes below `end` readable.
     fn prepare(&self, end: usize) -> Result<()> {
-        self.inflation.as_ref().map_or(Ok(()), |inflation| inflation.write(&self.file, end))
+        match &self.inflation {
+            Some(inflation) => inflation.write_up_to(&self.file, end),
+            None => Ok(()),
+        }
     }
 
-    /// Copies up to `len` bytes; fewer at the section's end.
+    /// Copies `len` bytes, or fewer at the section's end.
     pub fn read(&self, start: usize, len: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; len.min(self.len.saturating_sub(start))];
         self.prepare(start.saturating_add(len))?;
@@ -85,7 +100,7 @@ impl Section {
 
     /// A scanner for the bytes below `end`.
     pub fn scanner_to(&self, end: usize) -> Scanner<'_> {
-        Scanner { section: self, end: end.min(self.len), start: 0, window: None }
+        Scanner { section: self, end: end.min(self.len), window_start: 0, window: None }
     }
 }
 
@@ -93,7 +108,8 @@ impl Section {
 pub struct Scanner<'a> {
     section: &'a Section,
     end: usize,
-    start: usize,
+    /// The position in the section of the window's first byte.
+    window_start: usize,
     window: Option<Mmap>,
 }
 
@@ -104,20 +120,25 @@ impl Scanner<'_> {
         if position >= self.end {
             return Ok(&[]);
         }
-        let mapped_end = self.start + self.window.as_ref().map_or(0, |window| window.len());
-        if position < self.start || position.saturating_add(wanted).min(self.end) > mapped_end {
+        let mapped_end = self.window_start + self.window.as_ref().map_or(0, |window| window.len());
+        let wanted_end = position.saturating_add(wanted).min(self.end);
+        if position < self.window_start || wanted_end > mapped_end {
             self.slide(position, wanted)?;
         }
-        Ok(self.window.as_ref().map_or(&[], |window| &window[position - self.start..]))
+        match &self.window {
+            Some(window) => Ok(&window[position - self.window_start..]),
+            None => Ok(&[]),
+        }
     }
 
     #[cold]
     fn slide(&mut self, position: usize, wanted: usize) -> Result<()> {
         let len = wanted.max(WINDOW).min(self.end - position);
+        // The old window goes first, so that only one is ever resident.
         self.window = None;
         self.section.prepare(position + len)?;
         self.window = Some(memory::map_window(&self.section.file, self.section.offset + position as u64, len)?);
-        self.start = position;
+        self.window_start = position;
         Ok(())
     }
 }
@@ -143,9 +164,10 @@ mod tests {
 
     use super::*;
 
-    /// Reads, in pieces and on `jobs` threads, a section that inflates to `bytes` and claims to be `len` long.
+    /// Reads, in pieces and on `jobs` threads, a section that inflates to `bytes` and is said to be `len` long.
     fn read_while_inflating(bytes: &[u8], len: usize, jobs: usize) -> Result<Vec<u8>> {
-        let (mut file, packed) = (tempfile::tempfile()?, zstd::encode_all(bytes, 1)?);
+        let packed = zstd::encode_all(bytes, 1)?;
+        let mut file = tempfile::tempfile()?;
         file.write_all(&packed)?;
         let section = Section::new(Arc::new(file), 0, packed.len()).inflated(Codec::Zstd, len)?;
         let read = || (0..len).step_by(100_000).map(|start| section.read(start, 100_000)).collect::<Result<Vec<_>>>();

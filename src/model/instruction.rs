@@ -1,26 +1,38 @@
 //! The kinds of instruction that matter to a profile, whatever the architecture.
+//!
+//! A decoder gives them, and the stages ask only for these, so that no stage knows an instruction set.
 
-/// What a byte of code is. The values are bit patterns: bit 3 marks an instruction, and bit 2 one
-/// that execution cannot run through.
+/// What a byte of code is. The first byte of an instruction says what kind of instruction it is.
+///
+/// The values have four bits, so that they can be packed and then tested many at a time:
+///
+/// ```text
+/// 00xx    No instruction starts here.
+/// 10xx    An instruction that may lie inside a range.
+/// 11xx    A barrier: a direct jump, a call or a return, which can only end a range.
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Class {
-    /// Not decoded yet.
-    Unknown = 0,
-    /// Inside an instruction.
-    Interior = 1,
-    Undecodable = 2,
-    /// Under no symbol, or in the PLT.
-    Outside = 3,
-    Plain = 8,
-    Conditional = 9,
-    IndirectJump = 10,
-    Jump = 12,
-    Call = 13,
-    Return = 14,
+    /// The byte has not been decoded yet.
+    Unknown = 0b0000,
+    /// The byte is part of an instruction, but not its first.
+    Interior = 0b0001,
+    /// The decoder knows no instruction that starts here.
+    Undecodable = 0b0010,
+    /// The byte is under no symbol, or in the PLT.
+    Outside = 0b0011,
+    /// An instruction that is no branch.
+    Plain = 0b1000,
+    Conditional = 0b1001,
+    IndirectJump = 0b1010,
+    Jump = 0b1100,
+    Call = 0b1101,
+    Return = 0b1110,
 }
 
 impl Class {
+    /// The class in the lowest four bits.
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
         use Class::*;
@@ -43,7 +55,7 @@ impl Class {
             Return,
             Unknown,
         ];
-        CLASSES[bits as usize & 15]
+        CLASSES[bits as usize & 0b1111]
     }
 
     #[inline]
@@ -54,5 +66,11 @@ impl Class {
     #[inline]
     pub fn transfers_control(self) -> bool {
         self as u8 > Self::Plain as u8
+    }
+
+    /// Whether it is a direct jump, a call or a return.
+    #[inline]
+    pub fn is_barrier(self) -> bool {
+        self as u8 >= Self::Jump as u8
     }
 }

@@ -1,6 +1,12 @@
-//! Where a binary's code lies: conversions between file offsets, ELF addresses and code addresses.
+//! Takes a binary's loadable segments, and gives the conversions between file offsets, ELF addresses and code
+//! addresses.
+//!
+//! perf records mappings by file offset, symbols and debug info state ELF addresses, and all later stages use the
+//! shorter code addresses. A *text* segment is an executable one.
 
-use crate::base::address::{CodeAddress, CodeRange, ElfAddress, FileOffset};
+use std::ops::Range;
+
+use crate::base::address::{CodeAddress, CodeRange, ElfAddress, FileOffset, UPPER_HALF};
 
 const PAGE: u64 = 4096;
 
@@ -20,14 +26,27 @@ pub struct Segment {
     pub is_executable: bool,
 }
 
-fn page_start(value: u64) -> u64 {
-    value & !(PAGE - 1)
+impl Segment {
+    /// The file offsets that a mapping of the whole segment covers. The kernel maps whole pages.
+    fn mapped_offsets(&self) -> Range<u64> {
+        let end = self.offset.0.saturating_add(self.file_size);
+        page_start(self.offset.0)..page_start(end.saturating_add(PAGE - 1))
+    }
+
+    fn contains(&self, offset: FileOffset) -> bool {
+        // An offset below the segment wraps around to a huge distance.
+        offset.0.wrapping_sub(self.offset.0) < self.file_size
+    }
+
+    /// The offset may lie a little before the segment, on its first page.
+    fn address_of(&self, offset: FileOffset) -> ElfAddress {
+        let distance = offset.0.wrapping_sub(self.offset.0);
+        ElfAddress(self.address.0.wrapping_add(distance))
+    }
 }
 
-/// The file offsets that a mapping of the whole segment covers.
-fn mapped_offsets(segment: &Segment) -> std::ops::Range<u64> {
-    page_start(segment.offset.0)
-        ..page_start(segment.offset.0.saturating_add(segment.file_size).saturating_add(PAGE - 1))
+fn page_start(value: u64) -> u64 {
+    value - value % PAGE
 }
 
 impl Layout {
@@ -40,6 +59,7 @@ impl Layout {
         Some(Self { base: ElfAddress(page_start(lowest.0)), segments: segments.to_vec() })
     }
 
+    /// Gives nothing for an address that lies below the code, or too far above its start.
     #[inline]
     pub fn code_address(&self, address: ElfAddress) -> Option<CodeAddress> {
         let distance = u32::try_from(address.0.checked_sub(self.base.0)?).ok()?;
@@ -48,8 +68,14 @@ impl Layout {
 
     /// The part of `start..end` that code addresses can express.
     pub fn clamp(&self, start: ElfAddress, end: ElfAddress) -> CodeRange {
-        let clamp = |address: ElfAddress| address.0.saturating_sub(self.base.0).min(CodeAddress::LIMIT.0.into());
-        CodeAddress(clamp(start) as u32)..CodeAddress(clamp(end) as u32)
+        self.nearest_code_address(start)..self.nearest_code_address(end)
+    }
+
+    /// An address that has no code address gives 0 if it is too low, and [`CodeAddress::LIMIT`] if it is too high.
+    #[inline]
+    pub fn nearest_code_address(&self, address: ElfAddress) -> CodeAddress {
+        let distance = address.0.saturating_sub(self.base.0);
+        CodeAddress(distance.min(CodeAddress::LIMIT.0.into()) as u32)
     }
 
     pub fn elf_address(&self, address: CodeAddress) -> ElfAddress {
@@ -58,8 +84,8 @@ impl Layout {
 
     /// The ELF address of the byte of code at a file offset.
     pub fn text_address(&self, offset: FileOffset) -> Option<ElfAddress> {
-        let segment = self.text_segments().find(|segment| holds(segment, offset))?;
-        Some(address_in(segment, offset))
+        let segment = self.text_segments().find(|segment| segment.contains(offset))?;
+        Some(segment.address_of(offset))
     }
 
     /// The ELF addresses at which an executable mapping can start, the likeliest first.
@@ -72,23 +98,26 @@ impl Layout {
     /// ```
     pub fn mapping_addresses(&self, offset: FileOffset, size: u64) -> Vec<ElfAddress> {
         let mut segments: Vec<_> =
-            self.text_segments().filter(|segment| mapped_offsets(segment).contains(&offset.0)).collect();
+            self.text_segments().filter(|segment| segment.mapped_offsets().contains(&offset.0)).collect();
         segments.sort_by_key(|segment| {
-            let pages = mapped_offsets(segment);
-            (pages.end != offset.0.saturating_add(size), pages.start != offset.0)
+            let pages = segment.mapped_offsets();
+            let ends_elsewhere = pages.end != offset.0.saturating_add(size);
+            let starts_elsewhere = pages.start != offset.0;
+            (ends_elsewhere, starts_elsewhere)
         });
-        segments.into_iter().map(|segment| address_in(segment, offset)).collect()
+        segments.into_iter().map(|segment| segment.address_of(offset)).collect()
     }
 
     /// The ELF address of a byte of the file.
     pub fn data_address(&self, offset: FileOffset) -> Option<ElfAddress> {
-        let segment = self.segments.iter().find(|segment| holds(segment, offset))?;
-        Some(address_in(segment, offset))
+        let segment = self.segments.iter().find(|segment| segment.contains(offset))?;
+        Some(segment.address_of(offset))
     }
 
     /// Whether a mapping has exactly the offset and size of one of the executable segments.
     pub fn has_text_shaped(&self, offset: FileOffset, size: u64) -> bool {
-        self.text_segments().any(|segment| mapped_offsets(segment) == (offset.0..offset.0.wrapping_add(size)))
+        let mapped = offset.0..offset.0.wrapping_add(size);
+        self.text_segments().any(|segment| segment.mapped_offsets() == mapped)
     }
 
     pub fn has_several_text_segments(&self) -> bool {
@@ -97,23 +126,16 @@ impl Layout {
 
     /// The first page of a segment that is not at address 0, which unsymbolized profiles can use as their base.
     pub fn first_loadable_address(&self) -> ElfAddress {
-        ElfAddress(self.segments.iter().map(|segment| page_start(segment.address.0)).find(|&a| a != 0).unwrap_or(0))
+        let mut first_pages = self.segments.iter().map(|segment| page_start(segment.address.0));
+        ElfAddress(first_pages.find(|&page| page != 0).unwrap_or(0))
     }
 
     /// Whether the code lies in the upper half of the address space, as only the kernel's does.
     pub fn is_kernel(&self) -> bool {
-        self.base.0 >> 63 == 1
+        self.base.0 >= UPPER_HALF
     }
 
     fn text_segments(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.is_executable)
     }
-}
-
-fn holds(segment: &Segment, offset: FileOffset) -> bool {
-    offset.0.wrapping_sub(segment.offset.0) < segment.file_size
-}
-
-fn address_in(segment: &Segment, offset: FileOffset) -> ElfAddress {
-    ElfAddress(segment.address.0.wrapping_add(offset.0.wrapping_sub(segment.offset.0)))
 }

@@ -1,79 +1,116 @@
-//! Decides which unit answers for each address. Several claim one where the linker merged or discarded code.
+//! Takes the address ranges that each unit states, and gives the one unit that describes each address.
+//!
+//! Several units state the same address where the linker merged or discarded code. The choice among them is that of
+//! LLVM's symbolizer, so that the profile names the same functions.
 
 use std::collections::BTreeMap;
 
-use super::files::Session;
+use super::UnitId;
+use super::unit::UnitReader;
 use crate::base::address::{CodeAddress, CodeRange, ElfAddress, coalesce};
+use crate::base::id::IdVec;
 use crate::model::layout::Layout;
 
-/// Linkers move the debug info of code that they discard to address 0, so this is its second byte.
+/// Linkers move the debug info of code that they discard to address 0, so this is the second byte of such code.
 pub const IN_DISCARDED_CODE: u32 = 1;
 
 /// The addresses that one unit says it covers.
 #[derive(Default)]
-pub struct Claim {
+pub struct StatedRanges {
+    /// These are sorted and disjoint.
     ranges: Vec<CodeRange>,
     has_discarded_code: bool,
 }
 
-impl Claim {
+impl StatedRanges {
     pub fn new(stated: impl Iterator<Item = gimli::Range>, layout: &Layout) -> Self {
-        let mut claim = Self::default();
+        let mut ranges = Vec::new();
+        let mut has_discarded_code = false;
         for range in stated {
-            claim.has_discarded_code |= (range.begin..range.end).contains(&IN_DISCARDED_CODE.into());
-            claim.ranges.push(layout.clamp(ElfAddress(range.begin), ElfAddress(range.end)));
+            has_discarded_code |= (range.begin..range.end).contains(&u64::from(IN_DISCARDED_CODE));
+            ranges.push(layout.clamp(ElfAddress(range.begin), ElfAddress(range.end)));
         }
-        coalesce(&mut claim.ranges);
-        claim
+        coalesce(&mut ranges);
+        Self { ranges, has_discarded_code }
     }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnitRange {
+    pub range: CodeRange,
+    pub unit: UnitId,
 }
 
 pub struct Coverage {
-    /// Sorted and disjoint.
-    pub units: Vec<(CodeRange, u32)>,
-    /// The unit that answers for [`IN_DISCARDED_CODE`].
-    pub discarding_unit: Option<u32>,
+    /// These are sorted and disjoint.
+    pub ranges: Vec<UnitRange>,
+    /// The unit that describes [`IN_DISCARDED_CODE`].
+    pub unit_of_discarded_code: Option<UnitId>,
 }
 
 impl Coverage {
-    /// `.debug_aranges` overrides the claims of the units that it lists.
-    pub fn new(session: &Session, unit_offsets: &[usize], mut claims: Vec<Claim>, layout: &Layout) -> Self {
-        for header in session.dwarf.debug_aranges.headers().map_while(Result::ok) {
+    /// `stated` is what the units' root entries say. `.debug_aranges` overrides that for the units that it lists.
+    pub fn new(
+        reader: &UnitReader,
+        unit_offsets: &IdVec<UnitId, usize>,
+        mut stated: IdVec<UnitId, StatedRanges>,
+        layout: &Layout,
+    ) -> Self {
+        for header in reader.dwarf.debug_aranges.headers().map_while(Result::ok) {
             if let Ok(unit) = unit_offsets.binary_search(&header.debug_info_offset().0) {
-                claims[unit] = Claim::new(header.entries().map_while(Result::ok).map(|entry| entry.range()), layout);
+                let ranges = header.entries().map_while(Result::ok).map(|entry| entry.range());
+                stated[unit] = StatedRanges::new(ranges, layout);
             }
         }
-        let discarding_unit = claims.iter().position(|claim| claim.has_discarded_code).map(|unit| unit as u32);
-        let ranges = claims
-            .into_iter()
-            .zip(0..)
-            .flat_map(|(claim, unit)| claim.ranges.into_iter().map(move |range| (range, unit)));
-        Self { units: normalize(ranges), discarding_unit }
+        let unit_of_discarded_code = stated.position(|ranges| ranges.has_discarded_code);
+        let overlapping = stated
+            .into_iter_enumerated()
+            .flat_map(|(unit, stated)| stated.ranges.into_iter().map(move |range| UnitRange { range, unit }));
+        Self { ranges: make_disjoint(overlapping), unit_of_discarded_code }
     }
 }
 
-/// The unit that has the addresses just below keeps going while it can. Otherwise the first unit wins.
-fn normalize(claims: impl Iterator<Item = (CodeRange, u32)>) -> Vec<(CodeRange, u32)> {
-    let mut edges: Vec<_> = claims.flat_map(|(range, unit)| [(range.start, unit, 1), (range.end, unit, -1)]).collect();
-    edges.sort_unstable();
-    let mut open_claims = BTreeMap::<u32, i32>::new();
-    let mut settled: Vec<(CodeRange, u32)> = Vec::new();
+/// The start or the end of a unit's range.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Endpoint {
+    address: CodeAddress,
+    unit: UnitId,
+    /// What it adds to the number of the unit's open ranges: 1 at a start, and -1 at an end.
+    change: i32,
+}
+
+/// Sweeps over the addresses. The unit that has those just below keeps going while it can. Otherwise the first unit
+/// in the file wins.
+fn make_disjoint(overlapping: impl Iterator<Item = UnitRange>) -> Vec<UnitRange> {
+    let mut endpoints = Vec::new();
+    for UnitRange { range, unit } in overlapping {
+        endpoints.push(Endpoint { address: range.start, unit, change: 1 });
+        endpoints.push(Endpoint { address: range.end, unit, change: -1 });
+    }
+    endpoints.sort_unstable();
+
+    let mut disjoint: Vec<UnitRange> = Vec::new();
+    let mut open_ranges = BTreeMap::<UnitId, i32>::new();
     let mut previous = CodeAddress(0);
-    for (address, unit, change) in edges {
-        if let Some(&first) = open_claims.keys().next().filter(|_| previous < address) {
-            match settled.last_mut() {
-                Some((range, owner)) if range.end == previous && open_claims.contains_key(owner) => range.end = address,
-                _ => settled.push((previous..address, first)),
+    for Endpoint { address, unit, change } in endpoints {
+        if previous < address
+            && let Some(&first_open) = open_ranges.keys().next()
+        {
+            match disjoint.last_mut() {
+                Some(last) if last.range.end == previous && open_ranges.contains_key(&last.unit) => {
+                    last.range.end = address;
+                }
+                _ => disjoint.push(UnitRange { range: previous..address, unit: first_open }),
             }
         }
-        let depth = open_claims.entry(unit).or_default();
-        *depth += change;
-        if *depth == 0 {
-            open_claims.remove(&unit);
+        let count = open_ranges.entry(unit).or_default();
+        *count += change;
+        if *count == 0 {
+            open_ranges.remove(&unit);
         }
         previous = address;
     }
-    settled
+    disjoint
 }
 
 #[cfg(test)]
@@ -82,8 +119,8 @@ mod tests {
 
     #[test]
     fn a_unit_keeps_the_addresses_that_continue_its_own() {
-        let claim = |start, end, unit| (CodeAddress(start)..CodeAddress(end), unit);
-        let settled = normalize([claim(0, 20, 1), claim(10, 30, 0), claim(40, 50, 2), claim(40, 50, 1)].into_iter());
-        assert_eq!(settled, [claim(0, 20, 1), claim(20, 30, 0), claim(40, 50, 1)]);
+        let range = |start, end, unit| UnitRange { range: CodeAddress(start)..CodeAddress(end), unit: UnitId(unit) };
+        let stated = [range(0, 20, 1), range(10, 30, 0), range(40, 50, 2), range(40, 50, 1)];
+        assert_eq!(make_disjoint(stated.into_iter()), [range(0, 20, 1), range(20, 30, 0), range(40, 50, 1)]);
     }
 }

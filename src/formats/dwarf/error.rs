@@ -1,4 +1,6 @@
-//! Why a unit could not be read, and whether the run can go on without it.
+//! Takes the errors of gimli and of the files, and sorts them by whether the run can go on.
+//!
+//! One damaged unit should not cost the profile of all the others.
 
 use std::path::PathBuf;
 
@@ -17,7 +19,7 @@ pub enum UnitError {
 /// A unit that was left out.
 pub struct UnreadableUnit {
     pub file: PathBuf,
-    /// In `.debug_info`.
+    /// Where the unit starts in `.debug_info`.
     pub offset: usize,
     pub cause: String,
 }

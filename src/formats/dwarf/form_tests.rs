@@ -1,4 +1,4 @@
-//! Every form of attribute, in each version and format of DWARF: the skimmer against gimli, on units built here.
+//! Checks skimming against gimli on units that are built here, with every form in each version and format of DWARF.
 
 #![allow(non_upper_case_globals, reason = "the constants are spelled as in the standard")]
 
@@ -6,12 +6,12 @@ use std::io::Write;
 use std::sync::Arc;
 
 use gimli::constants::*;
-use gimli::{Dwarf, Encoding, Format, Range, SectionId};
+use gimli::{Dwarf, Encoding, Format, Range, SectionId, UnitOffset};
 
 use super::addresses::{Addresses, DW_FORM_LLVM_ADDRX_OFFSET};
-use super::files::read_unit;
 use super::lines;
-use super::skim::subprograms_with_code;
+use super::skip::subprograms_with_code;
+use super::unit::read_unit;
 use crate::base::address::CodeAddress;
 use crate::base::varint;
 use crate::io::paged::{Paged, Pages};
@@ -38,7 +38,7 @@ fn leb128(number: u64) -> Vec<u8> {
 }
 
 /// Values of the form, short and long, as DWARF 5 encodes them in section 7.5.5. A code that is no form has none.
-/// They are made of the byte that starts a function's entry, so that a wrong step finds a function.
+/// They are made of the byte that starts a function's entry, so that a wrong length finds a function.
 fn values_of(form: DwForm, encoding: Encoding) -> Vec<Vec<u8>> {
     let fixed = |len: usize| vec![vec![FUNCTION; len]];
     let blocks = |lens: &[usize], prefix: &dyn Fn(usize) -> Vec<u8>| {
@@ -160,19 +160,20 @@ fn check_skimming(encoding: Encoding, form: DwForm, values: &[Vec<u8>]) {
 
     let dwarf = load(encoding, &abbreviations, &entries, &[]);
     let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap()).unwrap();
-    let expected: Vec<usize> = written.iter().map(|offset| unit.header.root_offset().0 + offset).collect();
+    let root = unit.header.root_offset();
+    let expected: Vec<_> = written.iter().map(|offset| UnitOffset(root.0 + offset)).collect();
     let mut by_gimli = Vec::new();
     let mut cursor = unit.entries();
     while let Some(entry) = cursor.next_dfs().unwrap() {
         if entry.tag() == DW_TAG_subprogram {
-            by_gimli.push(entry.offset().0);
+            by_gimli.push(entry.offset());
         }
     }
     assert_eq!(by_gimli, expected, "{form}, {encoding:?}");
     assert_eq!(subprograms_with_code(unit.unit_ref(&dwarf)).unwrap(), expected, "{form}, {encoding:?}");
 }
 
-/// Each way to say 0x2000, or that plus `offset`.
+/// Each way to say 0x2000, or that plus `offset`: the form, the bytes, and the address that they stand for.
 fn ways_to_give_an_address(offset: u8) -> Vec<(DwForm, Vec<u8>, u64)> {
     let base = ADDRESSES[1];
     let sum = base + u64::from(offset);

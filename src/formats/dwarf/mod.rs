@@ -1,45 +1,68 @@
-//! Reads DWARF a unit at a time, on all cores, through a few cached pages per worker.
+//! Takes the files that hold a binary's DWARF, and gives its functions and the inline stacks of its addresses.
 //!
-//! [`DebugInfo::index`] skims every unit once, for the address ranges of its functions. Later, only the entries of
-//! sampled functions and the line tables of their units are read: see [`DebugInfo::source_map`].
+//! Debug info is often many times larger than the code, and little of it is about sampled code. So it is read a unit
+//! at a time, on all cores, through a few cached pages per worker, and in two passes:
+//!
+//! 1. [`DebugInfo::index`] skims every unit for the address ranges of its functions.
+//! 2. [`DebugInfo::source_map`] reads only the entries of sampled functions, and the line tables of their units.
 
 mod addresses;
 mod coverage;
+mod description;
 pub mod discriminator;
 mod error;
-pub mod files;
+mod files;
 #[cfg(test)]
 mod form_tests;
-mod inlines;
-pub mod line_program;
+mod inline_stacks;
+mod line_program;
+#[cfg(test)]
+mod line_program_tests;
 mod lines;
 pub mod locate;
-mod origin;
+mod scopes;
+mod sections;
 mod skim;
+mod skip;
 mod source_map;
 pub mod suffixes;
+mod unit;
 
 use std::path::{Path, PathBuf};
 
 use coverage::Coverage;
+pub use description::{Description, Naming};
 pub use error::UnreadableUnit;
-use files::{Files, Session};
-pub use origin::{Description, Naming};
+use files::Files;
+pub use inline_stacks::Detail;
 use rayon::prelude::*;
-pub use source_map::Detail;
+use skim::Skimmed;
+use unit::{OpenUnit, UnitReader};
 
 use crate::base::address::CodeRange;
 use crate::base::error::Result;
+use crate::base::id::{IdVec, id_type};
 use crate::io::section::{ObjectFile, OpenObjectFile};
 use crate::model::function::NameHash;
 use crate::model::layout::Layout;
 
-/// A debugging information entry.
+id_type! {
+    /// A unit of the main file's `.debug_info`. Units are numbered in file order.
+    UnitId
+}
+
+/// A debugging information entry (DIE).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DieRef {
-    /// An index into [`DebugInfo::units`].
-    unit: u32,
+    unit: UnitId,
+    /// The distance from the start of the unit.
     offset: u32,
+}
+
+impl DieRef {
+    fn unit_offset(self) -> gimli::UnitOffset {
+        gimli::UnitOffset(self.offset as usize)
+    }
 }
 
 /// One address range of a `DW_TAG_subprogram`.
@@ -52,50 +75,58 @@ pub struct Subprogram {
 
 /// Where a binary's DWARF is.
 pub struct Sources<'a> {
+    /// The main file, which is the binary or its separate debug file.
     pub file: &'a dyn ObjectFile,
     /// What `dwz` moved out of `file`.
     pub supplement: Option<&'a dyn ObjectFile>,
     /// The package of split units, if the user named one. Otherwise it is looked for beside `file` and the binary.
     pub package: Option<&'a Path>,
     pub binary_path: &'a Path,
+    /// Opens the package and `.dwo` files.
     pub open: OpenObjectFile,
 }
 
+/// The open files of a binary's DWARF, and an index of its units and functions.
 pub struct DebugInfo {
-    pub files: Files,
+    files: Files,
     layout: Layout,
-    /// The offset of each unit in `.debug_info`.
-    pub units: Vec<usize>,
-    /// The indexes of those that an assembler wrote, sorted.
-    assembly_units: Vec<u32>,
+    /// Where each unit starts in `.debug_info`.
+    unit_offsets: IdVec<UnitId, usize>,
+    /// The units that an assembler wrote, sorted.
+    assembly_units: Vec<UnitId>,
     coverage: Coverage,
-    /// In the order of the entries, those of split units last.
+    /// These are in the order of their entries, with those of split units last.
     subprograms: Vec<Subprogram>,
-    /// Split units that could not be opened.
+    /// The files of the split units that could not be opened.
     pub missing_dwo_files: Vec<PathBuf>,
 }
 
 impl DebugInfo {
+    /// Opens the files and skims every unit.
     pub fn index(sources: &Sources, layout: &Layout) -> Result<Self> {
         let files = Files::open(sources)?;
-        let skim = |session: &mut Session, (offset, index): (Result<usize>, u32)| {
-            let offset = offset?;
-            let skimmed = session.visit(offset, |unit| skim::unit(unit, index, layout))?;
-            Ok((offset, skimmed.unwrap_or_default()))
-        };
-        let mut skimmed: Vec<_> = files.with_unit_offsets(|offsets| {
-            offsets.zip(0..).par_bridge().map_init(|| Session::new(&files), skim).collect::<Result<_>>()
-        })?;
-        skimmed.sort_unstable_by_key(|&(offset, _)| offset);
+        let mut units = skim_all(&files, layout)?;
 
-        let units: Vec<usize> = skimmed.iter().map(|&(offset, _)| offset).collect();
-        let assembly_units = (0..units.len() as u32).filter(|&unit| skimmed[unit as usize].1.is_assembly).collect();
-        let claims = skimmed.iter_mut().map(|(_, unit)| std::mem::take(&mut unit.claim)).collect();
-        let coverage = Coverage::new(&Session::new(&files), &units, claims, layout);
-        let missing_dwo_files = skimmed.iter_mut().filter_map(|(_, unit)| unit.missing_dwo.take()).collect();
-        skimmed.sort_by_key(|(_, unit)| unit.is_split);
-        let subprograms = skimmed.into_iter().flat_map(|(_, unit)| unit.subprograms).collect();
-        Ok(Self { files, layout: layout.clone(), units, assembly_units, coverage, subprograms, missing_dwo_files })
+        let mut unit_offsets = IdVec::with_capacity(units.len());
+        let mut unit_ranges = IdVec::with_capacity(units.len());
+        let mut assembly_units = Vec::new();
+        let mut missing_dwo_files = Vec::new();
+        for unit in &mut units {
+            let id = unit_offsets.push_and_get_key(unit.offset);
+            unit_ranges.push(std::mem::take(&mut unit.contents.ranges));
+            if unit.contents.is_assembly {
+                assembly_units.push(id);
+            }
+            if let Some(path) = unit.contents.missing_dwo.take() {
+                missing_dwo_files.push(path);
+            }
+        }
+        let coverage = Coverage::new(&UnitReader::new(&files), &unit_offsets, unit_ranges, layout);
+
+        units.sort_by_key(|unit| unit.contents.is_split);
+        let subprograms = units.into_iter().flat_map(|unit| unit.contents.subprograms).collect();
+        let layout = layout.clone();
+        Ok(Self { files, layout, unit_offsets, assembly_units, coverage, subprograms, missing_dwo_files })
     }
 
     /// Gives up the open files, after which nothing can be read. The result closes them, and fails if what was read of
@@ -119,21 +150,23 @@ impl DebugInfo {
         &self.subprograms
     }
 
-    /// Calls `found` with the description of each entry, from any thread.
-    pub fn describe<T: Sync>(
+    /// Describes the function of each entry. Each comes with a key of the caller's, which is passed to `found` along
+    /// with the description, from any thread.
+    pub fn describe<Key: Sync>(
         &self,
-        dies: &mut [(DieRef, T)],
+        dies: &mut [(DieRef, Key)],
         naming: Naming,
-        found: impl Fn(&T, Description) + Sync,
+        found: impl Fn(&Key, Description) + Sync,
     ) -> Result<()> {
         dies.sort_unstable_by_key(|&(die, _)| die);
-        let by_unit: Vec<_> = dies.chunk_by(|a, b| a.0.unit == b.0.unit).collect();
+        let by_unit: Vec<_> = dies.chunk_by(|(a, _), (b, _)| a.unit == b.unit).collect();
         by_unit.into_par_iter().try_for_each_init(
-            || Session::new(&self.files),
-            |session, dies| {
-                session.visit(self.units[dies[0].0.unit as usize], |unit| {
-                    for (die, tag) in dies {
-                        found(tag, origin::describe(unit, die.offset as usize, naming)?);
+            || UnitReader::new(&self.files),
+            |reader, dies| {
+                let (first, _) = dies[0];
+                reader.visit(self.unit_offsets[first.unit], |unit| {
+                    for (die, key) in dies {
+                        found(key, description::describe(unit, die.unit_offset(), naming)?);
                     }
                     Ok(())
                 })?;
@@ -141,4 +174,25 @@ impl DebugInfo {
             },
         )
     }
+}
+
+struct SkimmedUnit {
+    /// Where the unit starts in `.debug_info`.
+    offset: usize,
+    /// This is empty if the unit cannot be read.
+    contents: Skimmed,
+}
+
+/// Skims the units in parallel, and returns them in file order.
+fn skim_all(files: &Files, layout: &Layout) -> Result<Vec<SkimmedUnit>> {
+    let skim_one = |reader: &mut UnitReader, (index, offset): (usize, Result<usize>)| {
+        let offset = offset?;
+        let contents = reader.visit(offset, |unit: &OpenUnit| skim::unit(unit, UnitId::from(index), layout))?;
+        Ok(SkimmedUnit { offset, contents: contents.unwrap_or_default() })
+    };
+    let mut units: Vec<SkimmedUnit> = files.with_unit_offsets(|offsets| {
+        offsets.enumerate().par_bridge().map_init(|| UnitReader::new(files), skim_one).collect::<Result<_>>()
+    })?;
+    units.sort_unstable_by_key(|unit| unit.offset);
+    Ok(units)
 }

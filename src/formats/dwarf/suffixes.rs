@@ -1,4 +1,4 @@
-//! Tells from a linkage name which function of the source LLVM made this one from.
+//! Takes a linkage name, and gives the name of the function in the source that LLVM made this one from.
 //!
 //! The compiler applies a profile before it splits or clones functions, so it looks up only the names of the source.
 
@@ -24,13 +24,15 @@ const COROUTINE_PARTS: [&[u8]; 3] = [b"resume", b"destroy", b"cleanup"];
 pub fn source_name(name: &[u8]) -> (&[u8], Derivation) {
     let mut name = name;
     let mut derivation = Derivation::Whole;
-    while let Some((shorter, step)) = without_last_suffix(name) {
+    while let Some((shorter, by_suffix)) = without_last_suffix(name) {
         name = shorter;
-        derivation = derivation.max(step);
+        derivation = derivation.max(by_suffix);
     }
     (name, derivation)
 }
 
+/// Takes off one of `.resume`, `.destroy`, `.cleanup`, `.cold.N`, `.N.extracted`, `.llvm.N`, `.memprof.N` and
+/// `.specialized.N`, and says what the suffix stands for.
 fn without_last_suffix(name: &[u8]) -> Option<(&[u8], Derivation)> {
     let (rest, last) = name.rsplit_once_str(".")?;
     if COROUTINE_PARTS.contains(&last) {

@@ -1,4 +1,7 @@
-//! Finds the files that hold what was stripped from a binary.
+//! Takes a binary, and gives the files that hold the debug info that was stripped from it.
+//!
+//! They are looked for where debuggers look. A file of another build would give a wrong profile, so each must match by
+//! build ID or by checksum.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,65 +16,92 @@ use crate::base::error::{Error, ErrorKind, Remedy, Result};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
-/// Room for the longest path, and a checksum.
+/// A section that links to a file needs no more than this for the longest path and a checksum.
 const LINK_BYTES: usize = 8192;
 
 /// The debug file that the user named, which must be of the same build.
-pub fn named(binary: &ElfFile, path: &Path, ignore_build_id: bool) -> Result<ElfFile> {
+pub fn named(binary: &ElfFile, path: &Path, ignores_build_id: bool) -> Result<ElfFile> {
     let debug = ElfFile::open(path)?;
-    match (&binary.build_id, &debug.build_id) {
-        (Some(ours), Some(theirs)) if ours != theirs && !ignore_build_id => Err(Error::new(format_args!(
-            "the debug file has build ID {theirs}, but {} has {ours}",
-            binary.path.display()
-        ))
-        .in_file(path)
-        .of_kind(ErrorKind::Mismatch)
-        .remedy(Remedy::DebugFileOfSameBuild)),
-        _ => Ok(debug),
+    if !ignores_build_id
+        && let Some(ours) = &binary.build_id
+        && let Some(theirs) = &debug.build_id
+        && ours != theirs
+    {
+        let binary = binary.path.display();
+        let error = Error::new(format_args!("the debug file has build ID {theirs}, but {binary} has {ours}"));
+        return Err(error.in_file(path).of_kind(ErrorKind::Mismatch).remedy(Remedy::DebugFileOfSameBuild));
     }
+    Ok(debug)
 }
 
-/// Looks where debuggers do: under the build ID, then for the name in `.gnu_debuglink`.
+/// Looks for the debug file under the build ID, and then by the name in `.gnu_debuglink`.
 pub fn find(binary: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>> {
-    let mut candidates = by_build_id(binary.build_id.as_ref(), directories);
-    let link = link(binary, ".gnu_debuglink")?;
-    if let Some((name, _)) = &link {
-        let home = home(binary);
-        candidates.extend([home.join(name), home.join(".debug").join(name)]);
-        candidates.extend(roots(directories).map(|root| root.join(home.strip_prefix("/").unwrap_or(&home)).join(name)));
+    let mut candidates = paths_by_build_id(binary.build_id.as_ref(), directories);
+    let mut checksum = None;
+    if let Some(link) = Link::in_section(binary, ".gnu_debuglink")? {
+        let beside = directory_of(binary);
+        candidates.push(beside.join(&link.name));
+        candidates.push(beside.join(".debug").join(&link.name));
+        let relative = beside.strip_prefix("/").unwrap_or(&beside);
+        for root in roots(directories) {
+            candidates.push(root.join(relative).join(&link.name));
+        }
+        checksum = link.identity.last_chunk().copied().map(u32::from_le_bytes);
     }
-    let checksum = link.and_then(|(_, rest)| rest.last_chunk().copied().map(u32::from_le_bytes));
-    let is_ours = |debug: &ElfFile| match binary.build_id {
+    let is_same_build = |debug: &ElfFile| match binary.build_id {
         Some(_) => debug.build_id == binary.build_id,
         None => checksum.is_some() && crc32(&debug.path).ok() == checksum,
     };
-    Ok(open_first(&candidates, is_ours))
+    Ok(open_first(&candidates, is_same_build))
 }
 
 /// The file of DWARF that `dwz` moved out of this one, to share it with others.
 pub fn supplement(debug: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>> {
-    let (name, id) = if let Some(link) = link(debug, ".gnu_debugaltlink")? {
-        link
-    } else if let Some(DebugSup { is_supplement: false, name, checksum }) = DebugSup::of(debug) {
-        (name, checksum)
-    } else {
-        return Ok(None);
-    };
-    let has_checksum = |file: &ElfFile| DebugSup::of(file).is_some_and(|sup| sup.is_supplement && sup.checksum == id);
-    let id = BuildId::new(&id);
-    let mut candidates = vec![home(debug).join(&name)];
-    if let Ok(relative) = name.strip_prefix(SYSTEM_DIRECTORY) {
+    let Some(link) = Link::to_supplement(debug)? else { return Ok(None) };
+    let build_id = BuildId::new(&link.identity);
+    let mut candidates = vec![directory_of(debug).join(&link.name)];
+    if let Ok(relative) = link.name.strip_prefix(SYSTEM_DIRECTORY) {
         candidates.extend(directories.iter().map(|root| root.join(relative)));
     }
-    candidates.extend(by_build_id(id.as_ref(), directories));
-    open_first(&candidates, |file| file.build_id == id || has_checksum(file)).map(Some).ok_or_else(|| {
-        Error::new(format_args!(
-            "part of the debug info is in {}, which is missing or of another build",
-            name.display()
-        ))
-        .in_file(&debug.path)
-        .remedy(Remedy::DebugDirectory)
-    })
+    candidates.extend(paths_by_build_id(build_id.as_ref(), directories));
+
+    let has_checksum = |file: &ElfFile| match DebugSup::of(file) {
+        Some(sup) => sup.is_supplement && sup.checksum == link.identity,
+        None => false,
+    };
+    if let Some(file) = open_first(&candidates, |file| file.build_id == build_id || has_checksum(file)) {
+        return Ok(Some(file));
+    }
+    let name = link.name.display();
+    let error = Error::new(format_args!("part of the debug info is in {name}, which is missing or of another build"));
+    Err(error.in_file(&debug.path).remedy(Remedy::DebugDirectory))
+}
+
+/// What a section says of another file.
+struct Link {
+    name: PathBuf,
+    /// The file's build ID or checksum. In `.gnu_debuglink`, padding comes before it.
+    identity: Vec<u8>,
+}
+
+impl Link {
+    /// Reads one of the GNU sections, which hold a name, a NUL and the identity.
+    fn in_section(file: &ElfFile, section: &str) -> Result<Option<Self>> {
+        let Some(section) = file.section(section)? else { return Ok(None) };
+        let bytes = section.read(0, LINK_BYTES)?;
+        let Some((name, identity)) = bytes.split_once_str("\0") else { return Ok(None) };
+        Ok(Some(Self { name: OsStr::from_bytes(name).into(), identity: identity.to_vec() }))
+    }
+
+    fn to_supplement(debug: &ElfFile) -> Result<Option<Self>> {
+        if let Some(link) = Self::in_section(debug, ".gnu_debugaltlink")? {
+            return Ok(Some(link));
+        }
+        match DebugSup::of(debug) {
+            Some(sup) if !sup.is_supplement => Ok(Some(Self { name: sup.name, identity: sup.checksum })),
+            _ => Ok(None),
+        }
+    }
 }
 
 /// DWARF 5's link between a file and its supplement, which both of them have (section 7.3.6).
@@ -83,7 +113,8 @@ struct DebugSup {
 
 impl DebugSup {
     fn of(file: &ElfFile) -> Option<Self> {
-        let bytes = file.section(".debug_sup").ok()??.read(0, LINK_BYTES).ok()?;
+        let Ok(Some(section)) = file.section(".debug_sup") else { return None };
+        let bytes = section.read(0, LINK_BYTES).ok()?;
         let mut input = EndianSlice::new(&bytes, LittleEndian);
         let _version = input.read_u16().ok()?;
         let is_supplement = input.read_u8().ok()? != 0;
@@ -94,30 +125,27 @@ impl DebugSup {
     }
 }
 
+/// The first of the files that is ELF, has DWARF and is accepted.
 fn open_first(candidates: &[PathBuf], accept: impl Fn(&ElfFile) -> bool) -> Option<ElfFile> {
     let has_dwarf = |file: &ElfFile| file.has(".debug_info") || file.has(".debug_str");
     candidates.iter().filter_map(|path| ElfFile::open(path).ok()).find(|file| has_dwarf(file) && accept(file))
 }
 
-/// The file name in a link section, and the bytes after it.
-fn link(file: &ElfFile, section: &str) -> Result<Option<(PathBuf, Vec<u8>)>> {
-    let Some(section) = file.section(section)? else { return Ok(None) };
-    let bytes = section.read(0, LINK_BYTES)?;
-    Ok(bytes.split_once_str("\0").map(|(name, rest)| (OsStr::from_bytes(name).into(), rest.to_vec())))
-}
-
-fn home(file: &ElfFile) -> PathBuf {
+/// The directory that the file is really in, past any symbolic links.
+fn directory_of(file: &ElfFile) -> PathBuf {
     let path = file.path.canonicalize().unwrap_or_else(|_| file.path.clone());
     path.parent().map(Path::to_owned).unwrap_or_default()
 }
 
+/// The directories under which debug files are kept: the user's, and then the system's.
 fn roots(directories: &[PathBuf]) -> impl Iterator<Item = &Path> {
     directories.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DIRECTORY)])
 }
 
-fn by_build_id(id: Option<&BuildId>, directories: &[PathBuf]) -> Vec<PathBuf> {
+fn paths_by_build_id(id: Option<&BuildId>, directories: &[PathBuf]) -> Vec<PathBuf> {
     let Some(id) = id.map(BuildId::to_string) else { return Vec::new() };
-    roots(directories).map(|root| root.join(format!(".build-id/{}/{}.debug", &id[..2], &id[2..]))).collect()
+    let (first_byte, rest) = id.split_at(2);
+    roots(directories).map(|root| root.join(format!(".build-id/{first_byte}/{rest}.debug"))).collect()
 }
 
 fn crc32(path: &Path) -> std::io::Result<u32> {

@@ -1,22 +1,25 @@
-//! An ELF file's headers: what sections and segments it has, and its build ID.
+//! Takes the path of an ELF file, and gives its sections, its segments and its build ID.
+//!
+//! Only the headers are read here. A section's contents may be gigabytes, so they are handed out as a [`Section`],
+//! which reads on demand.
 
 pub mod debug_file;
+mod identity;
 pub mod symbols;
 
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use object::elf::{self, FileHeader64};
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{CompressionHeader as _, FileHeader, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, ReadCache};
 
 use crate::base::address::{ElfAddress, FileOffset};
 use crate::base::build_id::BuildId;
-use crate::base::error::{Error, InFile, Remedy, Result};
+use crate::base::error::{Error, InFile, Result};
 use crate::base::limits;
 use crate::io::inflation::Codec;
 use crate::io::section::{ObjectFile, Section};
@@ -24,9 +27,11 @@ use crate::model::layout::{Layout, Segment};
 
 pub struct ElfFile {
     pub path: PathBuf,
-    pub is_relocatable: bool,
+    /// Whether it is an object file, which has not been linked.
+    is_relocatable: bool,
     pub is_position_independent: bool,
     pub build_id: Option<BuildId>,
+    /// The `PT_LOAD` segments.
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
     file: Arc<File>,
@@ -37,11 +42,21 @@ pub struct SectionHeader {
     pub address: ElfAddress,
     pub kind: elf::SectionType,
     pub flags: elf::SectionFlags,
+    /// The index of a related section. For a symbol table, that is the one with its names.
     pub link: usize,
-    /// Empty if the file holds no bytes for the section.
+    /// The offsets of the section's bytes in the file, without any compression header. A section may have none.
     stored: Range<u64>,
-    compression: Option<(Codec, u64)>,
+    compression: Option<Compression>,
 }
+
+#[derive(Clone, Copy)]
+struct Compression {
+    codec: Codec,
+    inflated_len: u64,
+}
+
+/// The parser's view of the file, which reads only the parts that it is asked for.
+type Data<'a, 'file> = &'a ReadCache<&'file File>;
 
 impl From<object::Error> for Error {
     fn from(error: object::Error) -> Self {
@@ -64,37 +79,21 @@ impl ElfFile {
             return Err(Error::new("this is a directory or a stream, not an ELF file").fix("pass the binary's path"));
         }
         let file = File::open(path)?;
-        check_identity(&file)?;
+        identity::check(&file)?;
         let data = &ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(data)?;
         match header.e_machine(LE) {
             elf::EM_X86_64 => {}
-            elf::EM_AARCH64 => return Err(other_architecture("AArch64")),
-            other => return Err(other_architecture(&format!("ELF machine {other:?}"))),
+            elf::EM_AARCH64 => return Err(identity::other_architecture("AArch64")),
+            other => return Err(identity::other_architecture(&format!("ELF machine {other:?}"))),
         }
-        let within_file = |(offset, size): (u64, u64)| {
-            let end = offset.checked_add(size).filter(|&end| size == 0 || end <= metadata.len());
-            end.map(|end| offset..end).ok_or_else(|| damaged("a section lies past its end"))
-        };
 
-        let (mut build_id, mut sections) = (None, Vec::new());
+        let mut build_id = None;
+        let mut sections = Vec::new();
         let table = header.sections(LE, data)?;
         for section in table.iter() {
-            for note in section.notes(LE, data).ok().flatten().into_iter().flatten().map_while(Result::ok) {
-                if note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID {
-                    build_id = BuildId::new(note.desc());
-                }
-            }
-            let mut stored = within_file(section.file_range(LE).unwrap_or_default())?;
-            let mut compression = None;
-            if let Some((packed, offset, size)) = section.compression(LE, data)? {
-                let codec = match packed.ch_type(LE) {
-                    elf::ELFCOMPRESS_ZLIB => Codec::Zlib,
-                    elf::ELFCOMPRESS_ZSTD => Codec::Zstd,
-                    _ => return Err(damaged("a section has an unknown compression")),
-                };
-                (stored, compression) = (within_file((offset, size))?, Some((codec, packed.ch_size(LE))));
-            }
+            update_build_id(&mut build_id, section, data);
+            let (stored, compression) = storage_of(section, data, metadata.len())?;
             sections.push(SectionHeader {
                 name: table.section_name(LE, section)?.to_vec(),
                 address: ElfAddress(section.sh_addr(LE)),
@@ -105,15 +104,7 @@ impl ElfFile {
                 compression,
             });
         }
-        let loads = header.program_headers(LE, data)?.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
-        let segments = loads
-            .map(|segment| Segment {
-                address: ElfAddress(segment.p_vaddr(LE)),
-                offset: FileOffset(segment.p_offset(LE)),
-                file_size: segment.p_filesz(LE),
-                is_executable: segment.p_flags(LE).contains(elf::PF_X),
-            })
-            .collect();
+        let segments = header.program_headers(LE, data)?.iter().filter_map(loadable_segment).collect();
         let kind = header.e_type(LE);
         Ok(Self {
             path: path.to_owned(),
@@ -134,33 +125,79 @@ impl ElfFile {
         })
     }
 
-    /// The first section of that name that has contents.
-    pub fn header(&self, name: &str) -> Option<&SectionHeader> {
-        self.sections.iter().find(|section| section.name == name.as_bytes() && section.has_contents())
-    }
-
+    /// Whether a section of that name has contents.
     pub fn has(&self, name: &str) -> bool {
-        self.header(name).is_some()
+        self.headers_named(name).next().is_some()
     }
 
+    /// The first section of that name that has contents.
     pub fn section(&self, name: &str) -> Result<Option<Section>> {
-        self.header(name).map(|header| self.contents(header)).transpose()
+        self.headers_named(name).next().map(|header| self.contents(header)).transpose()
     }
 
+    /// The section's bytes. If they are compressed, they are inflated as they are read.
     pub fn contents(&self, header: &SectionHeader) -> Result<Section> {
         let stored = Section::new(self.file.clone(), header.stored.start, header.stored_len() as usize);
-        match header.compression {
-            None => Ok(stored),
-            Some((codec, len)) if len <= limits::INFLATED_BYTES => stored.inflated(codec, len as usize),
-            Some((_, len)) => Err(Error::limit(format_args!(
-                "section {} claims to inflate to {len} bytes, past the limit of {} GiB",
-                header.name.as_bstr(),
-                limits::INFLATED_BYTES >> 30
-            ))
-            .fix("if that is true, undo the compression with `objcopy --decompress-debug-sections`")),
+        let Some(Compression { codec, inflated_len }) = header.compression else { return Ok(stored) };
+        if inflated_len > limits::INFLATED_BYTES {
+            return Err(inflates_too_far(header, inflated_len)).in_file(&self.path);
         }
-        .in_file(&self.path)
+        stored.inflated(codec, inflated_len as usize).in_file(&self.path)
     }
+
+    fn headers_named(&self, name: &str) -> impl Iterator<Item = &SectionHeader> {
+        self.sections.iter().filter(move |header| header.name == name.as_bytes() && header.has_contents())
+    }
+}
+
+/// Takes the build ID from the section's notes, if it has one. Damaged notes are passed over.
+fn update_build_id(build_id: &mut Option<BuildId>, section: &SectionHeader64<LE>, data: Data) {
+    let Ok(Some(notes)) = section.notes(LE, data) else { return };
+    for note in notes.map_while(Result::ok) {
+        if note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID {
+            *build_id = BuildId::new(note.desc());
+        }
+    }
+}
+
+/// Where in the file a section's bytes are, and how they are compressed.
+fn storage_of(section: &SectionHeader64<LE>, data: Data, file_len: u64) -> Result<(Range<u64>, Option<Compression>)> {
+    let (offset, size) = section.file_range(LE).unwrap_or_default();
+    let whole = range_in_file(offset, size, file_len)?;
+    let Some((header, packed_offset, packed_size)) = section.compression(LE, data)? else { return Ok((whole, None)) };
+    let codec = match header.ch_type(LE) {
+        elf::ELFCOMPRESS_ZLIB => Codec::Zlib,
+        elf::ELFCOMPRESS_ZSTD => Codec::Zstd,
+        _ => return Err(damaged("a section has an unknown compression")),
+    };
+    let packed = range_in_file(packed_offset, packed_size, file_len)?;
+    Ok((packed, Some(Compression { codec, inflated_len: header.ch_size(LE) })))
+}
+
+fn range_in_file(offset: u64, size: u64, file_len: u64) -> Result<Range<u64>> {
+    match offset.checked_add(size) {
+        Some(end) if size == 0 || end <= file_len => Ok(offset..end),
+        _ => Err(damaged("a section lies past its end")),
+    }
+}
+
+fn loadable_segment(header: &ProgramHeader64<LE>) -> Option<Segment> {
+    if header.p_type(LE) != elf::PT_LOAD {
+        return None;
+    }
+    Some(Segment {
+        address: ElfAddress(header.p_vaddr(LE)),
+        offset: FileOffset(header.p_offset(LE)),
+        file_size: header.p_filesz(LE),
+        is_executable: header.p_flags(LE).contains(elf::PF_X),
+    })
+}
+
+fn inflates_too_far(section: &SectionHeader, len: u64) -> Error {
+    let name = section.name.as_bstr();
+    let limit = limits::INFLATED_BYTES >> 30;
+    Error::limit(format_args!("section {name} claims to inflate to {len} bytes, past the limit of {limit} GiB"))
+        .fix("if that is true, undo the compression with `objcopy --decompress-debug-sections`")
 }
 
 impl ObjectFile for ElfFile {
@@ -169,8 +206,7 @@ impl ObjectFile for ElfFile {
     }
 
     fn sections_named(&self, name: &str) -> Result<Vec<Section>> {
-        let headers = self.sections.iter().filter(|header| header.name == name.as_bytes() && header.has_contents());
-        headers.map(|header| self.contents(header)).collect()
+        self.headers_named(name).map(|header| self.contents(header)).collect()
     }
 }
 
@@ -186,27 +222,4 @@ impl SectionHeader {
     pub fn stored_len(&self) -> u64 {
         self.stored.end - self.stored.start
     }
-}
-
-/// Tells the common mistakes apart, which a parser would all call a bad header.
-fn check_identity(file: &File) -> Result<()> {
-    let mut head = Vec::new();
-    file.take(4096).read_to_end(&mut head)?;
-    let not_elf = |what: &str| Error::new(format_args!("this is {what}, not an ELF binary"));
-    match head.strip_prefix(&elf::ELFMAG) {
-        Some([2, 1, ..]) => Ok(()),
-        Some([1, ..]) => Err(other_architecture("a 32-bit machine")),
-        Some([2, ..]) => Err(other_architecture("a big-endian machine")),
-        Some(_) => Err(damaged("its header is invalid")),
-        None if head.starts_with(b"PERFILE2") || head.contains_str("PERF_RECORD_") || head.contains_str("/0x") => {
-            Err(not_elf("a perf trace").remedy(Remedy::SwapInputs))
-        }
-        None if head.starts_with(b"#!") => Err(not_elf("a script").fix("pass the program that the script starts")),
-        None => Err(not_elf("some other file").fix("pass the x86-64 Linux executable or library that was recorded")),
-    }
-}
-
-fn other_architecture(machine: &str) -> Error {
-    Error::new(format_args!("the binary is for {machine}, and profgen reads only x86-64"))
-        .fix("use llvm-profgen or AutoFDO for other architectures")
 }

@@ -1,11 +1,14 @@
-//! The symbol table, which is streamed whenever it is needed, and the suffixes that compilers add to names.
+//! Takes an ELF file, and gives its symbols, and their names with or without the suffixes that compilers add.
+//!
+//! A large binary has millions of symbols. So the table is streamed whenever it is needed, and a name is read only when
+//! it is asked for.
 
 use bstr::ByteSlice;
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 use object::read::elf::Sym;
 
-use super::{ElfFile, damaged};
+use super::{ElfFile, SectionHeader, damaged};
 use crate::base::address::ElfAddress;
 use crate::base::error::Result;
 use crate::io::paged::{Paged, Pages};
@@ -14,7 +17,7 @@ use crate::io::section::Section;
 pub struct SymbolTable {
     entries: Section,
     strings: Section,
-    /// What each section of the table's own file holds.
+    /// What each section of the table's own file holds, by section index.
     homes: Vec<Home>,
 }
 
@@ -39,39 +42,47 @@ pub struct Symbol {
 #[derive(Clone, Copy)]
 pub struct SymbolName(u32);
 
+/// One thread's reader of the string table.
 pub struct SymbolNames(Paged);
+
+impl Home {
+    /// `section` belongs to `binary` or to its debug file.
+    fn of(section: &SectionHeader, binary: &ElfFile) -> Self {
+        // A debug file has the binary's sections, but all without contents.
+        let is_stored = || section.has_contents() || section.name.to_str().is_ok_and(|name| binary.has(name));
+        if section.flags.contains(elf::SHF_EXECINSTR) {
+            Self::Code
+        } else if section.flags.contains(elf::SHF_ALLOC) && is_stored() {
+            Self::Data
+        } else {
+            Self::Other
+        }
+    }
+}
 
 impl SymbolTable {
     /// The `.symtab` of `file`, which is `binary` or its debug file.
     pub fn of(file: &ElfFile, binary: &ElfFile) -> Result<Option<Self>> {
         let Some(table) = file.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB) else { return Ok(None) };
         let strings = file.sections.get(table.link).ok_or_else(|| damaged("the symbol table has no strings"))?;
-        let homes = file.sections.iter().map(|section| {
-            // A debug file has the binary's sections, but all without contents.
-            let is_stored = || section.has_contents() || section.name.to_str().is_ok_and(|name| binary.has(name));
-            if section.flags.contains(elf::SHF_EXECINSTR) {
-                Home::Code
-            } else if section.flags.contains(elf::SHF_ALLOC) && is_stored() {
-                Home::Data
-            } else {
-                Home::Other
-            }
-        });
-        Ok(Some(Self { entries: file.contents(table)?, strings: file.contents(strings)?, homes: homes.collect() }))
+        let homes = file.sections.iter().map(|section| Home::of(section, binary)).collect();
+        Ok(Some(Self { entries: file.contents(table)?, strings: file.contents(strings)?, homes }))
     }
 
     /// Visits the symbols in table order.
     pub fn for_each(&self, mut visit: impl FnMut(Symbol) -> Result<()>) -> Result<()> {
         const SIZE: usize = size_of::<Sym64<LE>>();
         let mut scanner = self.entries.scanner();
-        for position in (0..self.entries.len() / SIZE).map(|index| index * SIZE) {
-            let (entry, _) = object::from_bytes::<Sym64<LE>>(scanner.ahead(position, SIZE)?)
-                .map_err(|()| damaged("the symbol table is cut short"))?;
+        for index in 0..self.entries.len() / SIZE {
+            let bytes = scanner.ahead(index * SIZE, SIZE)?;
+            let (entry, _) =
+                object::from_bytes::<Sym64<LE>>(bytes).map_err(|()| damaged("the symbol table is cut short"))?;
+            let section_index = usize::from(entry.st_shndx(LE).0);
             visit(Symbol {
                 address: ElfAddress(entry.st_value(LE)),
                 size: entry.st_size(LE),
                 is_function: entry.st_type() == elf::STT_FUNC,
-                home: self.homes.get(usize::from(entry.st_shndx(LE).0)).copied().unwrap_or(Home::Other),
+                home: self.homes.get(section_index).copied().unwrap_or(Home::Other),
                 name: SymbolName(entry.st_name(LE)),
             })?;
         }
@@ -111,15 +122,21 @@ pub fn origin_name(name: &[u8]) -> &[u8] {
     without_suffixes(name, &suffixes)
 }
 
-/// A suffix goes only if it holds the name's last dot: `f.cold` loses it, and `f.cold.1` does not.
-fn without_suffixes<'a>(name: &'a [u8], suffixes: &[&str]) -> &'a [u8] {
+/// Tries each suffix once, in order. It goes only if the name's last dot is its own first or last character. So `.cold`
+/// goes from `f.cold` but not from `f.cold.1`, and `.llvm.` goes from `f.llvm.12` together with the number.
+fn without_suffixes<'a>(mut name: &'a [u8], suffixes: &[&str]) -> &'a [u8] {
     if !name.contains(&b'.') {
         return name;
     }
-    suffixes.iter().fold(name, |name, suffix| match (name.rfind(suffix), name.rfind_byte(b'.')) {
-        (Some(start), Some(dot)) if dot == start || dot == start + suffix.len() - 1 => &name[..start],
-        _ => name,
-    })
+    for suffix in suffixes {
+        if let Some(start) = name.rfind(suffix)
+            && let Some(last_dot) = name.rfind_byte(b'.')
+            && (last_dot == start || last_dot == start + suffix.len() - 1)
+        {
+            name = &name[..start];
+        }
+    }
+    name
 }
 
 #[cfg(test)]

@@ -1,10 +1,15 @@
-//! The *open* stage: from the path of a binary to its layout, code and functions.
+//! The *open* stage takes the path of a binary, and gives a [`Binary`] with its layout, code and functions.
+//!
+//! It comes before the trace is read, because samples are unwound against the code as they arrive. It finds the files
+//! that hold the debug info, and reads of them only what every address needs. The rest waits until it is known what
+//! was sampled.
 
 #[cfg(test)]
-mod dwarf_tests;
+mod inline_stack_tests;
 
 use std::path::Path;
 
+use crate::base::address::CodeAddress;
 use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
 use crate::binary::Binary;
 use crate::binary::code::Code;
@@ -14,10 +19,13 @@ use crate::formats::elf::symbols::{Home, SymbolTable};
 use crate::formats::elf::{ElfFile, debug_file, open_object_file};
 use crate::formats::probes::ProbeSections;
 use crate::io::section::ObjectFile;
+use crate::model::layout::Layout;
 use crate::model::settings::OpenSettings;
 
 /// The variable by which LLVM marks code built with flow-sensitive discriminators.
 const FS_DISCRIMINATOR_MARK: &[u8] = b"__llvm_fs_discriminator__";
+/// The names of larger variables need not be read to find it.
+const MAX_MARK_BYTES: u64 = 8;
 
 pub fn open(path: &Path, settings: &OpenSettings) -> Result<Binary> {
     load(path, settings).in_file(path).of_kind(ErrorKind::Binary)
@@ -27,46 +35,20 @@ fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
     let elf = ElfFile::open(path)?;
     let layout = elf.layout()?;
     let mut code = Code::new(&elf, &layout)?;
-    let separate = match &settings.debug_file {
-        Some(debug_path) => Some(debug_file::named(&elf, debug_path, settings.ignores_build_id)?),
-        None if elf.has(".debug_info") => None,
-        None => debug_file::find(&elf, &settings.debug_directories)?,
-    };
-    let debug = separate.as_ref().unwrap_or(&elf);
+    let debug_file = separate_debug_file(&elf, settings)?;
+    let debug = debug_file.as_ref().unwrap_or(&elf);
     let probes = if settings.ignores_probes { None } else { probe_sections([&elf, debug])? };
     if probes.is_none() && !debug.has(".debug_info") {
         return Err(no_debug_info(debug));
     }
-    let symbols = match SymbolTable::of(&elf, &elf)? {
-        Some(symbols) => symbols,
-        None => SymbolTable::of(debug, &elf)?.ok_or_else(|| {
-            Error::new("the binary is stripped: it has no symbol table and no debug info").remedy(Remedy::DebugFile)
-        })?,
-    };
 
-    let (mut starts, mut has_fs_discriminators) = (Vec::new(), false);
-    let names = symbols.names();
-    symbols.for_each(|symbol| {
-        match symbol.home {
-            Home::Code => starts.extend(layout.code_address(symbol.address)),
-            Home::Data if symbol.size <= 8 => has_fs_discriminators |= names.get(symbol.name)? == FS_DISCRIMINATOR_MARK,
-            _ => {}
-        }
-        Ok(())
-    })?;
-    code.set_symbols(starts);
+    let symbols = symbol_table(&elf, debug)?;
+    let SymbolScan { code_addresses, has_fs_discriminators } = scan_symbols(&symbols, &layout)?;
+    code.set_symbols(code_addresses);
 
-    let supplement = debug_file::supplement(debug, &settings.debug_directories)?;
-    let sources = Sources {
-        file: debug,
-        supplement: supplement.as_ref().map(|file| file as &dyn ObjectFile),
-        package: settings.dwarf_package.as_deref(),
-        binary_path: &elf.path,
-        open: open_object_file,
-    };
-    let debug_info = DebugInfo::index(&sources, &layout)?;
-    let recover = probes.is_some() && settings.adds_functions_from_symbols;
-    let functions = Functions::new(debug_info.subprograms(), &symbols, &layout, recover)?;
+    let debug_info = index_debug_info(&elf, debug, &layout, settings)?;
+    let recovers_functions = probes.is_some() && settings.adds_functions_from_symbols;
+    let functions = Functions::new(debug_info.subprograms(), &symbols, &layout, recovers_functions)?;
     Ok(Binary {
         path: elf.path.clone(),
         build_id: elf.build_id.clone(),
@@ -84,15 +66,75 @@ fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
     })
 }
 
+/// The debug file that the user named or, if the binary has no debug info of its own, the one that can be found.
+fn separate_debug_file(binary: &ElfFile, settings: &OpenSettings) -> Result<Option<ElfFile>> {
+    if let Some(path) = &settings.debug_file {
+        return debug_file::named(binary, path, settings.ignores_build_id).map(Some);
+    }
+    if binary.has(".debug_info") {
+        return Ok(None);
+    }
+    debug_file::find(binary, &settings.debug_directories)
+}
+
+/// The sections of pseudo probes in the first file that has both.
 fn probe_sections(files: [&ElfFile; 2]) -> Result<Option<ProbeSections>> {
     for file in files {
-        if let (Some(records), Some(descriptors)) =
-            (file.section(".pseudo_probe")?, file.section(".pseudo_probe_desc")?)
-        {
+        let records = file.section(".pseudo_probe")?;
+        let descriptors = file.section(".pseudo_probe_desc")?;
+        if let (Some(records), Some(descriptors)) = (records, descriptors) {
             return Ok(Some(ProbeSections { records, descriptors }));
         }
     }
     Ok(None)
+}
+
+/// The binary's own symbol table or, if it is stripped, that of the debug file.
+fn symbol_table(binary: &ElfFile, debug: &ElfFile) -> Result<SymbolTable> {
+    for file in [binary, debug] {
+        if let Some(table) = SymbolTable::of(file, binary)? {
+            return Ok(table);
+        }
+    }
+    Err(Error::new("the binary is stripped: it has no symbol table and no debug info").remedy(Remedy::DebugFile))
+}
+
+/// What one pass over the symbol table finds.
+#[derive(Default)]
+struct SymbolScan {
+    /// The addresses of the symbols in executable sections.
+    code_addresses: Vec<CodeAddress>,
+    has_fs_discriminators: bool,
+}
+
+fn scan_symbols(symbols: &SymbolTable, layout: &Layout) -> Result<SymbolScan> {
+    let mut scan = SymbolScan::default();
+    let names = symbols.names();
+    symbols.for_each(|symbol| {
+        if symbol.home == Home::Code
+            && let Some(address) = layout.code_address(symbol.address)
+        {
+            scan.code_addresses.push(address);
+        }
+        let may_be_mark = symbol.home == Home::Data && symbol.size <= MAX_MARK_BYTES;
+        if may_be_mark && names.get(symbol.name)? == FS_DISCRIMINATOR_MARK {
+            scan.has_fs_discriminators = true;
+        }
+        Ok(())
+    })?;
+    Ok(scan)
+}
+
+fn index_debug_info(binary: &ElfFile, debug: &ElfFile, layout: &Layout, settings: &OpenSettings) -> Result<DebugInfo> {
+    let supplement = debug_file::supplement(debug, &settings.debug_directories)?;
+    let sources = Sources {
+        file: debug,
+        supplement: supplement.as_ref().map(|file| file as &dyn ObjectFile),
+        package: settings.dwarf_package.as_deref(),
+        binary_path: &binary.path,
+        open: open_object_file,
+    };
+    DebugInfo::index(&sources, layout)
 }
 
 fn no_debug_info(file: &ElfFile) -> Error {
