@@ -19,15 +19,15 @@
 //! and that `g` is inlined into `f` at its line 2:
 //!
 //! ```text
-//! counter           under the stack [0x110], the range 0x200..0x230 was executed 7 times
+//! counter           under the stack [0x110], the range 0x200-0x230 was executed 7 times
 //!
-//! 1. expand         0x200..0x210 has the inline stack [f]           the step becomes items
-//!                   0x214..0x230 has the inline stack [f:2, g]
+//! 1. expand         0x200-0x210 has the inline stack [f]           the step becomes items
+//!                   0x214-0x230 has the inline stack [f:2, g]
 //!
-//! 2. place          [main:3, f]        gets 0x200..0x210, 7 times   each node gathers a tally of items
-//!                   [main:3, f:2, g]   gets 0x214..0x230, 7 times
+//! 2. place          [main:3, f]        gets 0x200-0x210, 7 times   each node gathers a tally of items
+//!                   [main:3, f:2, g]   gets 0x214-0x230, 7 times
 //!
-//! 3. finish         [main:3, f]        line 1: 7                    each tally becomes samples
+//! 3. finish         [main:3, f]        line 1: 7                    each tally becomes a node's `Samples`
 //!                   [main:3, f:2, g]   line 1: 7, line 2: 7
 //! ```
 //!

@@ -108,6 +108,7 @@ impl<'a> LineCorrelation<'a> {
             let factor = self.discriminators.duplication_factor(source.location.discriminator);
             let location = self.discriminators.base_location(source.location);
             samples.push(location, Counted::Executions, span.count.saturating_mul(factor));
+            // As in llvm-profgen, this total counts executed instructions, unlike that of a flat profile.
             add(&mut samples.total, span.count.saturating_mul(instructions));
         }
     }

@@ -67,7 +67,8 @@ impl<'a> LinePlacement<'a> {
         }
     }
 
-    /// A stack of named frames is a whole context already. Its innermost frame gives the function.
+    /// A stack of named frames is a whole context already. Its innermost frame gives the function. The run that
+    /// wrote it has shortened it, and the reader has checked its depth.
     fn named_node(&self, stack: &CallStack, tree: &mut Tree) -> NodeId {
         let mut frames = stack.entries.iter().map(|entry| self.named_frames[entry.as_named_frame()]);
         match frames.next_back() {

@@ -11,6 +11,9 @@
 //!                           (Correlation)                    (Placement)
 //! ```
 //!
+//! A stack is a chain of entries above one of the roots of [`StackId`](crate::model::counts::stacks::StackId). The
+//! entries are calls if it comes from a trace, and named frames if it comes from a line-based shard.
+//!
 //! The stacks pass through a batch at a time, so that the counters' memory is freed as the tree grows. One thread
 //! expands a batch while another places the one before it.
 
