@@ -31,7 +31,7 @@ pub const REORDER_BYTES: usize = 32 << 20;
 /// Mappings of other files that are remembered, only to say where the remaining samples went.
 pub const FOREIGN_MAPPINGS: usize = 1 << 16;
 
-/// Items that `--show-detailed-warning` lists under one warning.
+/// Details that are kept for one warning.
 pub const DETAILS: usize = 1000;
 
 /// Worker threads.

@@ -8,7 +8,7 @@
 ///
 /// ```text
 /// 00xx    No instruction starts here.
-/// 10xx    An instruction that may lie inside a range.
+/// 10xx    An instruction that may lie inside a range. As in llvm-profgen, an indirect jump is one.
 /// 11xx    A barrier: a direct jump, a call or a return, which can only end a range.
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, Nanny, Scheduler, SpecCluster
-
 from support import PROFGEN, REPOSITORY, TESTDATA
 
 PROGRAM = TESTDATA / "probes"
 TRACES = 10
 """More than one task merges, so that the tree has two levels."""
-WORKERS = ("east", "west")
+WORKERS = ("east", 0)
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
-
 from support import PROFGEN, TESTDATA
 
 DEMO = TESTDATA / "demo"

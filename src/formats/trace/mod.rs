@@ -85,7 +85,8 @@ impl FrameNote<'_> {
 
 /// Where one worker's samples go.
 pub trait Sink: Send {
-    /// Takes a chosen sample that has branches, or with `--basic-events` any, with the address spaces of its process and of the kernel.
+    /// Takes a chosen sample, with the address spaces of its process and of the kernel. It has branches, unless only
+    /// instruction pointers are used.
     fn sample(&mut self, sample: &Sample, spaces: [&Space; 2]);
 }
 

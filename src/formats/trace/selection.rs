@@ -1,4 +1,4 @@
-//! Which samples `--event` and `--pid` choose, and which of perf's event names stand for one event.
+//! Which samples are of the chosen events and processes, and which of perf's event names stand for one event.
 
 use std::collections::BTreeSet;
 

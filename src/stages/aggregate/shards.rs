@@ -1,4 +1,4 @@
-//! Adds an unsymbolized profile, as `--skip-symbolization` writes it, to a binary's counters.
+//! Adds an unsymbolized profile to a binary's counters.
 
 use std::io::BufReader;
 
