@@ -1,11 +1,7 @@
-<<<<<<< HEAD
 //! Takes x86-64 machine code, and gives each instruction's length and how it transfers control.
 //!
 //! That is all that making a profile needs to know of the architecture. `iced-x86` does the decoding. An instruction
 //! that is newer than it must still get its right length, or all that follow would be decoded out of place.
-=======
-//! Decodes x86-64 code: how long an instruction is, and how it transfers control.
->>>>>>> 47c30cf (Mend what a new reader stumbled on)
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 
