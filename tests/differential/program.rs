@@ -46,6 +46,14 @@ impl Program {
         program
     }
 
+    /// For a test that compares counts with each other, where chance would be felt in a short recording.
+    #[track_caller]
+    pub fn recorded_at_length(recipe: &str) -> Self {
+        let program = Self::build(recipe);
+        program.record_samples(10_000);
+        program
+    }
+
     /// The toy machine of `testdata/sources`, built by clang with these flags.
     #[track_caller]
     pub fn machine(flags: &str) -> Self {
@@ -61,10 +69,15 @@ impl Program {
         Invocation::new(command, self.scratch.path())
     }
 
-    /// The environment is emptied because its size changes what the loader does, and so which branches are sampled.
     #[track_caller]
     pub fn record(&self) {
-        let plugin = format!("{},out=perf,period=1009,samples=1000", branch_sampler().display());
+        self.record_samples(1000);
+    }
+
+    /// The environment is emptied because its size changes what the loader does, and so which branches are sampled.
+    #[track_caller]
+    fn record_samples(&self, samples: u32) {
+        let plugin = format!("{},out=perf,period=1009,samples={samples}", branch_sampler().display());
         self.shell(&format!("env -i $(command -v qemu-x86_64 || echo qemu-x86_64) -plugin {plugin} ./program"));
     }
 

@@ -71,7 +71,7 @@ const CLONES: &str = "programs/clones.c";
 #[test]
 fn a_region_that_was_split_off_gets_its_samples() {
     let compiler = "$CLANG $LINES -mllvm -hot-cold-split";
-    let program = Program::recorded(&format!("{compiler} {CLONES} -o program; has split.cold.1 nm program"));
+    let program = Program::recorded_at_length(&format!("{compiler} {CLONES} -o program; has split.cold.1 nm program"));
     for mode in [FLAT, ""] {
         let applied = program.applied(mode, compiler, CLONES);
         assert_close(3 * applied.at("a third of the calls"), applied.at("every call"));
@@ -83,7 +83,8 @@ fn a_region_that_was_split_off_gets_its_samples() {
 #[test]
 fn the_rest_of_a_partly_inlined_function_gets_its_samples() {
     let compiler = "$CLANG $LINES -fno-unroll-loops -mllvm -enable-partial-inlining";
-    let program = Program::recorded(&format!("{compiler} {CLONES} -o program; has partial.1.extracted nm program"));
+    let program =
+        Program::recorded_at_length(&format!("{compiler} {CLONES} -o program; has partial.1.extracted nm program"));
     let applied = program.applied(FLAT, compiler, CLONES);
     let rounds = applied.at("apply(twice");
     assert!(applied.at("outlined loop") > 4 * rounds, "{:?}", applied.by_line);
@@ -93,7 +94,7 @@ fn the_rest_of_a_partly_inlined_function_gets_its_samples() {
 /// Each round calls `split` once and `apply` twice.
 #[test]
 fn calls_of_a_specialized_copy_are_calls_of_the_function() {
-    let program = Program::recorded(&format!(
+    let program = Program::recorded_at_length(&format!(
         "$CLANG $LINES -mllvm -force-specialization {CLONES} -o program; has apply.specialized.2 nm program"
     ));
     let head_count = |flags: &str, function: &str| -> u64 {
