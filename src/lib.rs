@@ -47,6 +47,7 @@ mod pipeline;
 mod record;
 mod report;
 mod stages;
+mod tools;
 
 pub use api::{
     Call, Cancellation, Error, Function, Generator, LlvmRelease, Location, Outcome, Profile, Progress, Settings,

@@ -8,7 +8,7 @@ use std::process::Command;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// From the lowest up. The modules of one layer know nothing of each other.
-const LAYERS: [&[&str]; 11] = [
+const LAYERS: [&[&str]; 12] = [
     &["base"],
     &["io"],
     &["model"],
@@ -18,6 +18,7 @@ const LAYERS: [&[&str]; 11] = [
     &["diagnose"],
     &["report"],
     &["pipeline"],
+    &["tools"],
     &["api", "record"],
     &["cli"],
 ];

@@ -10,6 +10,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use super::inspect::InspectOptions;
 use super::options::Options;
 use super::record::RecordOptions;
+use super::tools::merge::MergeOptions;
 use crate::base::error::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -58,6 +59,8 @@ pub enum Subcommand {
     Record(RecordOptions),
     /// Show what traces hold, without any binary
     Inspect(InspectOptions),
+    /// Add profiles, with weights or scaled to equal totals
+    Merge(MergeOptions),
     /// Print completions for a shell
     Completions {
         /// The shell that will load them
@@ -66,7 +69,7 @@ pub enum Subcommand {
     /// Print the man page
     Man {
         /// Print that of a command instead
-        #[arg(value_parser = ["record", "inspect", "completions", "man"])]
+        #[arg(value_parser = subcommand_name)]
         command: Option<String>,
     },
 }
@@ -85,6 +88,14 @@ pub fn command() -> clap::Command {
             _ => arg,
         }
     })
+}
+
+fn subcommand_name(word: &str) -> Result<String, &'static str> {
+    if <Subcommand as clap::Subcommand>::has_subcommand(word) {
+        Ok(word.to_owned())
+    } else {
+        Err("`profgen -h` lists the commands")
+    }
 }
 
 /// LLVM's switches are bare, or take `=0`, `=1`, `=true` or `=false`; never a separate word.

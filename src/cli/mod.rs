@@ -11,6 +11,7 @@ pub mod options;
 mod record;
 mod run;
 mod terminal;
+mod tools;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -83,6 +84,7 @@ fn run_subcommand(subcommand: Subcommand) -> Result<ExitCode> {
     match subcommand {
         Subcommand::Record(options) => return record::run(options),
         Subcommand::Inspect(options) => inspect::run(&options, &mut out)?,
+        Subcommand::Merge(options) => tools::merge::run(options)?,
         Subcommand::Completions { shell } => {
             // The generator panics if it cannot write, so it is given memory.
             let mut script = Vec::new();

@@ -7,6 +7,7 @@ mod binary;
 mod display;
 pub mod errors;
 pub mod inputs;
+pub mod names;
 mod profile;
 pub mod stages;
 pub mod stored;

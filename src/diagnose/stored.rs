@@ -6,6 +6,7 @@ use super::warning::Warning;
 use super::{ProfileAccount, counted, exceeds_percent, percent, thousands};
 use crate::formats::codec::Doubt;
 use crate::model::facts::Shard;
+use crate::model::profile::addition::Mismatch;
 
 /// Real traces have a few branches that do not fit the code, and so do their shards.
 const MISFIT_PERCENT: u8 = 2;
@@ -56,10 +57,22 @@ pub fn doubt_in_words(doubt: Doubt) -> String {
     }
 }
 
+pub fn doubt_warning(path: &Path, doubt: Doubt) -> Warning {
+    let message = format!("{} may be cut short or damaged: {}", path.display(), doubt_in_words(doubt));
+    Warning::new("damaged-profile", message, "copy or write it again")
+}
+
 impl ProfileAccount {
     pub fn note_stored_profile(&mut self, path: &Path, doubt: Option<Doubt>) {
-        let Some(sign) = doubt.map(doubt_in_words) else { return };
-        let message = format!("{} may be cut short or damaged: {sign}", path.display());
-        self.warnings.push(Warning::new("damaged-profile", message, "copy or write it again"));
+        self.warnings.extend(doubt.map(|doubt| doubt_warning(path, doubt)));
+    }
+}
+
+/// How to make two profiles that can be added.
+pub fn fix_for(mismatch: Mismatch) -> &'static str {
+    match mismatch {
+        Mismatch::ProbesAndLines => "make both line-based with --use-dwarf-correlation, or build both with probes",
+        Mismatch::ContextsAndNested => "make both with the same --gen-cs-nested-profile and --ignore-stack-samples",
+        Mismatch::Discriminators => "build both binaries with `-mllvm -enable-fs-discriminator`, or neither",
     }
 }

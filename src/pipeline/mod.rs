@@ -165,7 +165,7 @@ impl Pipeline<'_> {
         let settings = self.settings;
         let name = source.name();
         let read = || codec::read(source, settings.compat.new_names());
-        let Stored { mut profile, doubt } = self.stages.run("read", read)?;
+        let Stored { mut profile, doubt, .. } = self.stages.run("read", read)?;
         profile.traits.has_fs_discriminators = binary.has_fs_discriminators;
         account.context_sensitive = profile.structure == Structure::Contexts;
         account.probe_based = profile.traits.is_probe_based;

@@ -86,7 +86,7 @@ impl Options {
     }
 }
 
-fn destination(path: &Path) -> Result<Destination> {
+pub fn destination(path: &Path) -> Result<Destination> {
     Destination::of(path).map_err(|error| match error.kind() {
         io::ErrorKind::IsADirectory => {
             Error::new("this is a directory").in_file(path).fix("name a file, or use --output-dir")
@@ -96,7 +96,7 @@ fn destination(path: &Path) -> Result<Destination> {
 }
 
 /// The regular files among some inputs.
-fn existing<'a>(inputs: impl Iterator<Item = &'a PathBuf>) -> Vec<FileIdentity> {
+pub fn existing<'a>(inputs: impl Iterator<Item = &'a PathBuf>) -> Vec<FileIdentity> {
     let named = inputs.map(|path| if path == "-" { Path::new("/dev/stdin") } else { path });
     let files = named.filter_map(|path| path.metadata().ok()).filter(Metadata::is_file);
     files.map(|metadata| FileIdentity::of(&metadata)).collect()

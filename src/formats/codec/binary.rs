@@ -13,7 +13,7 @@ use super::listing::{Listing, TopLevelId};
 use super::sections::{self, SectionHeader, TABLE_ORDER};
 use crate::base::varint;
 use crate::model::compat::Compat;
-use crate::model::profile::summary::{CUTOFFS, Summary};
+use crate::model::profile::summary::Summary;
 use crate::model::profile::tree::NodeId;
 use crate::model::profile::{Profile, Structure};
 use crate::model::settings::{Format, OLDEST_VERSION, WriteSettings};
@@ -148,13 +148,14 @@ impl<'a, W: Write> Writer<'a, W> {
     }
 
     fn summary(&mut self, summary: &Summary) -> io::Result<()> {
-        self.number(summary.sum)?;
-        self.number(summary.largest_count())?;
-        self.number(summary.largest_head)?;
-        self.number(summary.counts())?;
-        self.number(summary.functions)?;
-        self.number(CUTOFFS.len() as u64)?;
-        for (cutoff, percentile) in CUTOFFS.into_iter().zip(summary.percentiles()) {
+        let figures = summary.figures();
+        self.number(figures.sum)?;
+        self.number(figures.largest_count)?;
+        self.number(figures.largest_head)?;
+        self.number(figures.counts)?;
+        self.number(figures.functions)?;
+        self.number(figures.percentiles.len() as u64)?;
+        for (cutoff, percentile) in figures.percentiles {
             self.number(cutoff)?;
             self.number(percentile.min_count)?;
             self.number(percentile.counts)?;

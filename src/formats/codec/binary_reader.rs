@@ -11,18 +11,22 @@ use crate::base::{add, limits, sum};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{Guid, NameId, Names};
 use crate::model::profile::samples::{Counted, Samples};
-use crate::model::profile::summary::Summary;
+use crate::model::profile::summary::{Figures, Percentile, Summary};
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::profile::{Profile, Structure, Traits};
+use crate::model::profile::{Profile, Structure};
 use crate::model::settings::{Format, NEWEST_VERSION, OLDEST_VERSION};
 
-/// `file` starts with the magic number of one of the two formats.
-pub fn read(file: &[u8], names: Names) -> Result<Stored> {
+/// `file` starts with the magic number of `format`.
+pub fn read(file: &[u8], format: Format, names: Names) -> Result<Stored> {
     let mut input = Input::new(&file[sections::MAGIC_LEN..]);
-    check_version(input.number()?)?;
+    let version = input.number()?;
+    check_version(version)?;
 
-    let mut reader = Reader::new(names);
-    if sections::format_of(file) == Some(Format::Binary) {
+    let mut stored = Stored { version, ..Stored::empty(format, names) };
+    let Stored { profile, summary, symbol_list, has_vtables, .. } = &mut stored;
+    let mut reader =
+        Reader { profile, summary, symbol_list, has_vtables, name_table: Vec::new(), context_table: Vec::new() };
+    if format == Format::Binary {
         let outcome = reader.plain_file(&mut input);
         let position = file.len() - input.remaining();
         outcome.map_err(|error| error.at(format_args!("byte {position}")))?;
@@ -34,8 +38,8 @@ pub fn read(file: &[u8], names: Names) -> Result<Stored> {
             outcome.map_err(|error| error.at(format_args!("the section at byte {}", header.offset)))?;
         }
     }
-    let doubt = reader.stated_sum.and_then(|stated| check_sum(&reader.profile, stated));
-    Ok(Stored { profile: reader.profile, doubt })
+    stored.doubt = stored.summary.as_ref().and_then(|summary| check_sum(&stored.profile, summary.sum));
+    Ok(stored)
 }
 
 fn check_version(version: u64) -> Result<()> {
@@ -68,24 +72,20 @@ fn sum_without_inlinees(profile: &Profile) -> u64 {
     total
 }
 
-struct Reader {
-    profile: Profile,
+/// Fills the fields of a [`Stored`].
+struct Reader<'a> {
+    profile: &'a mut Profile,
+    summary: &'a mut Option<Figures>,
+    symbol_list: &'a mut Vec<u8>,
+    /// Whether each body ends with counts of virtual tables.
+    has_vtables: &'a mut bool,
     /// The file refers to names by their index here.
     name_table: Vec<NameId>,
     /// The file refers to contexts by their index here.
     context_table: Vec<NodeId>,
-    /// Whether each body ends with counts of virtual tables.
-    has_vtables: bool,
-    /// The sum of all counts, as the file's summary gives it.
-    stated_sum: Option<u64>,
 }
 
-impl Reader {
-    fn new(names: Names) -> Self {
-        let profile = Profile::new(Structure::Nested, Traits::default(), Tree::new(names));
-        Self { profile, name_table: Vec::new(), context_table: Vec::new(), has_vtables: false, stated_sum: None }
-    }
-
+impl Reader<'_> {
     /// Reads all that follows the version in the plain format.
     fn plain_file(&mut self, input: &mut Input) -> Result<()> {
         self.summary(input, 0)?;
@@ -102,29 +102,42 @@ impl Reader {
             sections::CONTEXT_TABLE => self.context_table(input),
             sections::PROFILES => self.profiles(input),
             sections::METADATA => self.metadata_section(input, header.flags),
-            // The offsets, the symbol list and unknown sections hold no counts.
+            sections::SYMBOL_LIST => self.symbol_list(&contents),
+            // The offsets and unknown sections hold no counts.
             _ => Ok(()),
         }
     }
 
-    /// Only the flags and the sum are kept, since the rest can be computed again.
     fn summary(&mut self, input: &mut Input, flags: u64) -> Result<()> {
         let has_contexts = flags & sections::SUMMARY_FULL_CONTEXTS != 0;
         self.profile.structure = if has_contexts { Structure::Contexts } else { Structure::Nested };
         self.profile.traits.is_preinlined = flags & sections::SUMMARY_PREINLINED != 0;
-        self.has_vtables = flags & sections::SUMMARY_VTABLES != 0;
+        self.profile.traits.has_fs_discriminators = flags & sections::SUMMARY_FS_DISCRIMINATORS != 0;
+        *self.has_vtables = flags & sections::SUMMARY_VTABLES != 0;
 
-        self.stated_sum = Some(input.number()?);
-        let _largest_count = input.number()?;
-        let _largest_head = input.number()?;
-        let _counts = input.number()?;
-        let _functions = input.number()?;
+        let mut figures = Figures {
+            sum: input.number()?,
+            largest_count: input.number()?,
+            largest_head: input.number()?,
+            counts: input.number()?,
+            functions: input.number()?,
+            percentiles: Vec::new(),
+        };
         let percentile_count = input.number()?;
         for _ in 0..percentile_count {
-            let _cutoff = input.number()?;
-            let _min_count = input.number()?;
-            let _counts = input.number()?;
+            let cutoff = input.number()?;
+            let percentile = Percentile { min_count: input.number()?, counts: input.number()? };
+            figures.percentiles.push((cutoff, percentile));
         }
+        *self.summary = Some(figures);
+        Ok(())
+    }
+
+    fn symbol_list(&mut self, contents: &[u8]) -> Result<()> {
+        if contents.last().is_some_and(|&last| last != 0) {
+            return Err(malformed());
+        }
+        self.symbol_list.extend_from_slice(contents);
         Ok(())
     }
 
@@ -222,7 +235,7 @@ impl Reader {
             self.body(input, inlinee, 0, depth + 1)?;
         }
 
-        if self.has_vtables {
+        if *self.has_vtables {
             let location_count = input.number()?;
             for _ in 0..location_count {
                 let location = input.location()?;

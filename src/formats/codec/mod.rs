@@ -28,8 +28,10 @@ use crate::base::limits;
 use crate::io::input::{Source, open_buffered};
 use crate::model::compat::Compat;
 use crate::model::profile::names::Names;
-use crate::model::profile::{Profile, Structure};
-use crate::model::settings::{Format, WriteSettings};
+use crate::model::profile::summary::Figures;
+use crate::model::profile::tree::Tree;
+use crate::model::profile::{Profile, Structure, Traits};
+use crate::model::settings::{Format, OLDEST_VERSION, WriteSettings};
 
 /// Writes a profile in the format of the settings. `symbol_list` is the section of that name, if the format has one.
 pub fn write(
@@ -58,6 +60,29 @@ pub struct Stored {
     pub profile: Profile,
     /// Why the file may be incomplete or damaged, if there is a reason to think so.
     pub doubt: Option<Doubt>,
+    pub format: Format,
+    pub version: u64,
+    /// What the file says of its counts. Text has no summary.
+    pub summary: Option<Figures>,
+    /// The functions of the profiled binary, each ended by a zero byte. Only the extensible format can have them.
+    pub symbol_list: Vec<u8>,
+    /// Whether it has counts of virtual tables, or room for them.
+    pub has_vtables: bool,
+}
+
+impl Stored {
+    /// A profile without functions.
+    pub fn empty(format: Format, names: Names) -> Self {
+        Self {
+            profile: Profile::new(Structure::Nested, Traits::default(), Tree::new(names)),
+            doubt: None,
+            format,
+            version: OLDEST_VERSION,
+            summary: None,
+            symbol_list: Vec::new(),
+            has_vtables: false,
+        }
+    }
 }
 
 /// A sign that a file is not whole, although all of it could be read.
@@ -85,10 +110,10 @@ fn read_any_format(source: Source, names: Names) -> Result<Stored> {
     let mut input = open_buffered(source)?;
     let mut bytes = Vec::new();
     input.by_ref().take(sections::MAGIC_LEN as u64).read_to_end(&mut bytes)?;
-    if sections::format_of(&bytes).is_some() {
+    if let Some(format) = sections::format_of(&bytes) {
         // Sections are found by their offsets, so the whole file has to be at hand.
         input.read_to_end(&mut bytes)?;
-        binary_reader::read(&bytes, names)
+        binary_reader::read(&bytes, format, names)
     } else {
         text_reader::read(bytes.chain(input), names)
     }

@@ -6,6 +6,7 @@
 use std::io::{BufReader, Read};
 
 use bstr::ByteSlice;
+use foldhash::HashSet;
 
 use super::{Doubt, Stored, context};
 use crate::base::error::{Error, Result};
@@ -15,36 +16,48 @@ use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Names};
 use crate::model::profile::samples::{Counted, Samples};
 use crate::model::profile::tree::{NodeId, Tree, attribute};
-use crate::model::profile::{Profile, Structure, Traits};
+use crate::model::profile::{Profile, Structure};
+use crate::model::settings::Format;
 
 pub fn read(input: impl Read, names: Names) -> Result<Stored> {
-    let profile = Profile::new(Structure::Nested, Traits::default(), Tree::new(names));
-    let mut reader = Reader { profile, open: Vec::new(), awaits_checksum: false };
+    let mut stored = Stored::empty(Format::Text, names);
+    let mut reader =
+        Reader { profile: &mut stored.profile, open: Vec::new(), awaits_checksum: false, has_vtables: false };
     let mut input = BufReader::new(LastByte::new(input));
     for_each_line(&mut input, |line| reader.line(line))?;
     reader.close_to(0);
-    let doubt = if input.get_ref().is_inside_line() {
+    stored.has_vtables = reader.has_vtables;
+    stored.doubt = if input.get_ref().is_inside_line() {
         Some(Doubt::EndsInsideLine)
     } else if reader.profile.traits.is_probe_based && reader.awaits_checksum {
         Some(Doubt::LacksLastChecksum)
     } else {
         None
     };
-    Ok(Stored { profile: reader.profile, doubt })
+    Ok(stored)
 }
 
-struct Reader {
-    profile: Profile,
+struct Reader<'a> {
+    profile: &'a mut Profile,
     /// The current top-level profile, and then the inlinees within it that the last line was in.
     open: Vec<OpenFunction>,
     /// Whether the current top-level profile has had no checksum so far.
     awaits_checksum: bool,
+    has_vtables: bool,
 }
 
 /// A top-level profile or an inlinee of which more lines may follow.
 struct OpenFunction {
     node: NodeId,
     samples: Samples,
+    /// The locations whose virtual tables have been read.
+    vtable_locations: HashSet<Location>,
+}
+
+impl OpenFunction {
+    fn new(node: NodeId, total: u64, head: u64) -> Self {
+        Self { node, samples: Samples { total, head, ..Samples::default() }, vtable_locations: HashSet::default() }
+    }
 }
 
 /// What an indented line says.
@@ -63,7 +76,7 @@ enum BodyLine<'a> {
     Inlinee { location: Location, name: &'a [u8], total: u64 },
 }
 
-impl Reader {
+impl Reader<'_> {
     fn line(&mut self, line: &[u8]) -> Result<()> {
         let text = line.trim_ascii_start();
         if text.starts_with(b"#") {
@@ -94,15 +107,16 @@ impl Reader {
         let mut frames: Vec<_> = frames.into_iter().map(|(name, call)| (tree.names.intern(name), call)).collect();
         let (leaf, _) = frames.pop().ok_or_else(|| expected("a context with at least one frame"))?;
         let node = tree.context(Tree::ROOT, frames, leaf);
-        self.open.push(OpenFunction { node, samples: Samples { total, head, ..Samples::default() } });
+        self.open.push(OpenFunction::new(node, total, head));
         self.awaits_checksum = true;
         Ok(())
     }
 
     /// Adds an indented line to the innermost open function.
     fn body_line(&mut self, text: &[u8], depth: usize) -> Result<()> {
-        let OpenFunction { node, samples } = self.open.last_mut().ok_or_else(|| expected("NAME:TOTAL:HEAD"))?;
-        let Profile { tree, traits, structure, .. } = &mut self.profile;
+        let OpenFunction { node, samples, vtable_locations } =
+            self.open.last_mut().ok_or_else(|| expected("NAME:TOTAL:HEAD"))?;
+        let Profile { tree, traits, structure, .. } = &mut *self.profile;
         match BodyLine::parse(text)? {
             BodyLine::Checksum(checksum) => {
                 samples.checksum = checksum;
@@ -123,7 +137,8 @@ impl Reader {
             }
             BodyLine::Vtables { location, counts } => {
                 // They are listed again after the inlinees at their location, and must not count twice.
-                if !has_vtables_at(samples, location) {
+                if vtable_locations.insert(location) {
+                    self.has_vtables = true;
                     let push_vtable = |name, count| samples.push(location, Counted::Vtable(name), count);
                     for_each_named_count(counts, &mut tree.names, push_vtable)?;
                 }
@@ -132,7 +147,7 @@ impl Reader {
                 let name = tree.names.intern(name);
                 let inlinee = tree.child(*node, name, location);
                 super::check_nesting(*structure, self.open.len())?;
-                self.open.push(OpenFunction { node: inlinee, samples: Samples { total, ..Samples::default() } });
+                self.open.push(OpenFunction::new(inlinee, total, 0));
             }
         }
         Ok(())
@@ -141,7 +156,7 @@ impl Reader {
     /// Stores the samples of all open functions but the outermost `depth`.
     fn close_to(&mut self, depth: usize) {
         let kept = depth.min(self.open.len());
-        for OpenFunction { node, samples } in self.open.drain(kept..) {
+        for OpenFunction { node, samples, .. } in self.open.drain(kept..) {
             self.profile.accumulate(node, samples);
         }
     }
@@ -173,10 +188,6 @@ impl<'a> BodyLine<'a> {
             Ok(Self::Inlinee { location, name, total })
         }
     }
-}
-
-fn has_vtables_at(samples: &Samples, location: Location) -> bool {
-    samples.entries.iter().any(|entry| entry.location == location && matches!(entry.counted, Counted::Vtable(_)))
 }
 
 /// Reads `NAME:COUNT NAME:COUNT ...`. A name may hold spaces and colons, so an item goes on until a word ends in a

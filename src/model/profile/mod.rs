@@ -9,8 +9,10 @@
 //! | [`store`] | the packed counts of all nodes, of which equal ones are kept once |
 //! | [`names`], [`location`], [`inline_paths`] | functions, places in them, and chains of inlined calls |
 //! | [`callee_order`] | llvm-profgen's order of a node's children |
+//! | [`addition`] | the sum of two profiles |
 //! | [`by_function`], [`summary`], [`density`] | what is computed from a whole profile |
 
+pub mod addition;
 pub mod by_function;
 pub mod callee_order;
 pub mod density;

@@ -3,6 +3,7 @@
 //! A stored profile may have only the MD5 hashes of its names. Each name is then its GUID in decimal, and the real
 //! name, if the binary supplies it later, is called the hash's *spelling*.
 
+use bstr::ByteSlice;
 use foldhash::HashMap;
 use md5::{Digest, Md5};
 use rayon::prelude::*;
@@ -47,6 +48,16 @@ pub struct Names {
 impl Names {
     pub fn new(callee_order: CalleeOrder) -> Self {
         Self { callee_order, ..Self::default() }
+    }
+
+    /// An empty table for the hashes of these names.
+    pub fn empty_for_hashes(&self) -> Self {
+        Self { are_hashes: true, had_unique_suffixes: self.has_unique_suffixes(), ..Self::new(self.callee_order) }
+    }
+
+    /// Whether some name has `.__uniq.` in it, or had before it was hashed.
+    pub fn has_unique_suffixes(&self) -> bool {
+        self.had_unique_suffixes || self.ids().any(|name| self.get(name).contains_str(".__uniq."))
     }
 
     pub fn intern(&mut self, name: &[u8]) -> NameId {

@@ -41,6 +41,18 @@ pub struct Percentile {
     pub counts: u64,
 }
 
+/// A summary as the binary formats store it.
+#[derive(Clone, Default, Debug, PartialEq, Eq)]
+pub struct Figures {
+    pub sum: u64,
+    pub largest_count: u64,
+    pub largest_head: u64,
+    pub counts: u64,
+    pub functions: u64,
+    /// Each cutoff, in millionths, with its percentile.
+    pub percentiles: Vec<(u64, Percentile)>,
+}
+
 impl Summary {
     /// With `merge_contexts`, the contexts of a function count as their sum.
     pub fn of(profile: &Profile, merge_contexts: bool) -> Self {
@@ -64,6 +76,17 @@ impl Summary {
         };
         let names = (0..profile.names().len()).into_par_iter().map(NameId::from);
         names.fold(Self::default, add_function).reduce(Self::default, Self::merge)
+    }
+
+    pub fn figures(&self) -> Figures {
+        Figures {
+            sum: self.sum,
+            largest_count: self.largest_count(),
+            largest_head: self.largest_head,
+            counts: self.counts(),
+            functions: self.functions,
+            percentiles: CUTOFFS.into_iter().zip(self.percentiles()).collect(),
+        }
     }
 
     pub fn largest_count(&self) -> u64 {

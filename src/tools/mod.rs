@@ -1,0 +1,27 @@
+//! What can be done with finished profiles. Each tool takes stored profiles, and gives facts that serialize as its JSON
+//! and display as its text. `cli/tools` has their command lines.
+//!
+//! Profiles are walked by recursion, so a tool runs on the workers of [`crate::pipeline::with_threads`].
+
+pub mod kind;
+pub mod merge;
+
+use std::path::Path;
+
+use crate::base::error::Result;
+use crate::diagnose::stored::doubt_warning;
+use crate::diagnose::warning::Warning;
+use crate::formats::codec::{self, Stored};
+use crate::io::input::Source;
+use crate::model::compat::Compat;
+
+/// Reads a profile in any format, compressed or not, from a file or for `-` from standard input.
+///
+/// If the file may be cut short, `warnings` gains that.
+pub fn read(path: &Path, warnings: &mut Vec<Warning>) -> Result<Stored> {
+    let source = Source::Path(path.to_owned());
+    let name = source.name();
+    let stored = codec::read(source, Compat::OFF.new_names())?;
+    warnings.extend(stored.doubt.map(|doubt| doubt_warning(&name, doubt)));
+    Ok(stored)
+}
