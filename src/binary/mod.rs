@@ -20,6 +20,7 @@ use crate::formats::elf::symbols::SymbolTable;
 use crate::formats::probes::ProbeSections;
 use crate::model::instruction::Class;
 use crate::model::layout::Layout;
+use crate::model::module_name::ModuleName;
 
 pub struct Binary {
     pub path: PathBuf,
@@ -27,8 +28,10 @@ pub struct Binary {
     pub is_position_independent: bool,
     /// Whether it is a dynamically linked program.
     pub has_interpreter: bool,
-    /// Whether it is the kernel, by its addresses or because the user said so.
+    /// Whether it is the kernel or one of its modules, by its addresses or because the user said so.
     pub is_kernel: bool,
+    /// Present if it is a kernel module.
+    pub module: Option<ModuleName>,
     /// Whether a trace with another build ID is accepted.
     pub ignores_build_id: bool,
     /// Whether it was built with flow-sensitive discriminators.

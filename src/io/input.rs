@@ -42,11 +42,27 @@ pub fn open_buffered(source: Source) -> Result<impl BufRead> {
 }
 
 pub fn open(source: Source) -> Result<Opened> {
-    let Opened { stream: mut raw, plain } = match source {
-        Source::Path(path) if path.as_os_str() == STDIN => Opened { stream: Box::new(io::stdin()), plain: None },
-        Source::Path(path) => open_file(&path)?,
-        Source::Stream { stream, .. } => Opened { stream, plain: None },
-    };
+    match source {
+        Source::Path(path) if path.as_os_str() == STDIN => {
+            uncompressed(Opened { stream: Box::new(io::stdin()), plain: None })
+        }
+        Source::Path(path) => {
+            let opened = open_file(&path)?;
+            if let Some((file, _)) = &opened.plain {
+                advise_sequential(file);
+            }
+            uncompressed(opened)
+        }
+        Source::Stream { stream, .. } => uncompressed(Opened { stream, plain: None }),
+    }
+}
+
+/// Opens a file that will not be read in order. It may be named `-`.
+pub fn open_path(path: &Path) -> Result<Opened> {
+    uncompressed(open_file(path)?)
+}
+
+fn uncompressed(Opened { stream: mut raw, plain }: Opened) -> Result<Opened> {
     let mut head = Vec::new();
     raw.by_ref().take(compression::MAGIC_LEN).read_to_end(&mut head)?;
     let compression = Compression::of(&head);
@@ -64,7 +80,6 @@ fn open_file(path: &Path) -> Result<Opened> {
         return Err(Error::new("this is a directory, not a file")
             .fix("pass the files in it; for `perf record --threads`, pipe in the output of `perf script`"));
     }
-    advise_sequential(&file);
     let plain = if metadata.is_file() { Some((file.try_clone()?, metadata.len())) } else { None };
     Ok(Opened { stream: Box::new(file), plain })
 }

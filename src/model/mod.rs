@@ -14,6 +14,7 @@ pub mod facts;
 pub mod function;
 pub mod instruction;
 pub mod layout;
+pub mod module_name;
 pub mod profile;
 pub mod recursion;
 pub mod settings;

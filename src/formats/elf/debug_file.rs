@@ -34,7 +34,7 @@ pub fn named(binary: &ElfFile, path: &Path, ignores_build_id: bool) -> Result<El
     Ok(debug)
 }
 
-/// Looks for the debug file under the build ID, and then by the name in `.gnu_debuglink`.
+/// Looks for the debug file under the build ID, then by the name in `.gnu_debuglink`, and then at a module's own path.
 pub fn find(binary: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>> {
     let mut candidates = paths_by_build_id(binary.build_id.as_ref(), directories);
     let mut checksum = None;
@@ -47,6 +47,9 @@ pub fn find(binary: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>
             candidates.push(root.join(relative).join(&link.name));
         }
         checksum = link.identity.last_chunk().copied().map(u32::from_le_bytes);
+    }
+    if binary.module.is_some() {
+        candidates.extend(paths_of_module(binary, directories));
     }
     let is_same_build = |debug: &ElfFile| match binary.build_id {
         Some(_) => debug.build_id == binary.build_id,
@@ -146,6 +149,28 @@ fn paths_by_build_id(id: Option<&BuildId>, directories: &[PathBuf]) -> Vec<PathB
     let Some(id) = id.map(BuildId::to_string) else { return Vec::new() };
     let (first_byte, rest) = id.split_at(2);
     roots(directories).map(|root| root.join(format!(".build-id/{first_byte}/{rest}.debug"))).collect()
+}
+
+/// Distributions keep a module's debug file at the module's installed path, without its compression:
+///
+/// ```text
+/// /lib/modules/6.12.0/kernel/fs/xfs/xfs.ko.xz     ROOT/lib/modules/6.12.0/kernel/fs/xfs/xfs.ko, or xfs.ko.debug
+/// ```
+fn paths_of_module(module: &ElfFile, directories: &[PathBuf]) -> Vec<PathBuf> {
+    let mut path = directory_of(module).join(module.path.file_name().unwrap_or_default());
+    if path.extension().is_some_and(|extension| extension != "ko") {
+        path.set_extension("");
+    }
+    let Some(start) = path.as_os_str().as_bytes().rfind("lib/modules/") else { return Vec::new() };
+    let installed = Path::new(OsStr::from_bytes(&path.as_os_str().as_bytes()[start..]));
+    let mut paths = Vec::new();
+    for root in roots(directories) {
+        for path in [root.join(installed), root.join("usr").join(installed)] {
+            paths.push(path.with_added_extension("debug"));
+            paths.push(path);
+        }
+    }
+    paths
 }
 
 fn crc32(path: &Path) -> std::io::Result<u32> {

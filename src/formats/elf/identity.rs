@@ -1,9 +1,6 @@
-//! Takes a file that was passed as a binary, and gives an error unless it is 64-bit, little-endian ELF.
+//! Takes the start of a file that was passed as a binary, and gives an error unless it is 64-bit, little-endian ELF.
 //!
 //! A parser would call every such file a bad header. This tells the common mistakes apart, so that each gets its fix.
-
-use std::fs::File;
-use std::io::Read;
 
 use bstr::ByteSlice;
 use object::elf;
@@ -12,22 +9,20 @@ use super::damaged;
 use crate::base::error::{Error, Remedy, Result};
 
 /// This much of the file's start is enough to recognize a trace.
-const HEAD_BYTES: u64 = 4096;
+pub const HEAD_BYTES: u64 = 4096;
 
 // The two bytes that follow the magic number have these values.
 const CLASS_32_BIT: u8 = 1;
 const CLASS_64_BIT: u8 = 2;
 const LITTLE_ENDIAN: u8 = 1;
 
-pub fn check(file: &File) -> Result<()> {
-    let mut head = Vec::new();
-    file.take(HEAD_BYTES).read_to_end(&mut head)?;
+pub fn check(head: &[u8]) -> Result<()> {
     match head.strip_prefix(&elf::ELFMAG) {
         Some([CLASS_64_BIT, LITTLE_ENDIAN, ..]) => Ok(()),
         Some([CLASS_32_BIT, ..]) => Err(other_architecture("a 32-bit machine")),
         Some([CLASS_64_BIT, ..]) => Err(other_architecture("a big-endian machine")),
         Some(_) => Err(damaged("its header is invalid")),
-        None => Err(not_elf(&head)),
+        None => Err(not_elf(head)),
     }
 }
 

@@ -1,13 +1,16 @@
 //! Takes the path of an ELF file, and gives its sections, its segments and its build ID.
 //!
 //! Only the headers are read here. A section's contents may be gigabytes, so they are handed out as a [`Section`],
-//! which reads on demand.
+//! which reads on demand. A kernel [`module`] has no addresses until it is laid out.
 
 pub mod debug_file;
 mod identity;
+pub mod module;
+mod relocation;
 pub mod symbols;
 
 use std::fs::File;
+use std::io::{BufWriter, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,14 +19,18 @@ use bstr::ByteSlice;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{CompressionHeader as _, FileHeader, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, ReadCache};
+use relocation::Relocator;
 
 use crate::base::address::{ElfAddress, FileOffset};
 use crate::base::build_id::BuildId;
-use crate::base::error::{Error, InFile, Result};
+use crate::base::error::{Error, InFile, Result, temporary_file_error};
 use crate::base::limits;
+use crate::io::compression;
 use crate::io::inflation::Codec;
+use crate::io::input::{self, Opened};
 use crate::io::section::{ObjectFile, Section};
 use crate::model::layout::{Layout, Segment};
+use crate::model::module_name::ModuleName;
 
 pub struct ElfFile {
     pub path: PathBuf,
@@ -31,19 +38,29 @@ pub struct ElfFile {
     is_relocatable: bool,
     pub is_position_independent: bool,
     pub build_id: Option<BuildId>,
-    /// The `PT_LOAD` segments.
+    /// Present once the file has been laid out as a kernel module.
+    pub module: Option<ModuleName>,
+    /// The `PT_LOAD` segments, or a module's text.
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
     file: Arc<File>,
+    /// Present for a module and for its debug file.
+    relocator: Option<Relocator>,
 }
 
 pub struct SectionHeader {
+    index: usize,
     pub name: Vec<u8>,
     pub address: ElfAddress,
     pub kind: elf::SectionType,
     pub flags: elf::SectionFlags,
     /// The index of a related section. For a symbol table, that is the one with its names.
     pub link: usize,
+    /// For a table of relocations, the index of the section that they apply to.
+    info: usize,
+    /// The size in memory, which even a section without contents has.
+    size: u64,
+    alignment: u64,
     /// The offsets of the section's bytes in the file, without any compression header. A section may have none.
     stored: Range<u64>,
     compression: Option<Compression>,
@@ -78,8 +95,8 @@ impl ElfFile {
         if !metadata.is_file() {
             return Err(Error::new("this is a directory or a stream, not an ELF file").fix("pass the binary's path"));
         }
-        let file = File::open(path)?;
-        identity::check(&file)?;
+        let file = open_uncompressed(path)?;
+        let file_len = file.metadata()?.len();
         let data = &ReadCache::new(&file);
         let header = FileHeader64::<LE>::parse(data)?;
         match header.e_machine(LE) {
@@ -93,13 +110,17 @@ impl ElfFile {
         let table = header.sections(LE, data)?;
         for section in table.iter() {
             update_build_id(&mut build_id, section, data);
-            let (stored, compression) = storage_of(section, data, metadata.len())?;
+            let (stored, compression) = storage_of(section, data, file_len)?;
             sections.push(SectionHeader {
+                index: sections.len(),
                 name: table.section_name(LE, section)?.to_vec(),
                 address: ElfAddress(section.sh_addr(LE)),
                 kind: section.sh_type(LE),
                 flags: section.sh_flags(LE),
                 link: section.sh_link(LE) as usize,
+                info: section.sh_info(LE) as usize,
+                size: section.sh_size(LE),
+                alignment: section.sh_addralign(LE),
                 stored,
                 compression,
             });
@@ -111,9 +132,11 @@ impl ElfFile {
             is_relocatable: kind == elf::ET_REL,
             is_position_independent: kind == elf::ET_DYN,
             build_id,
+            module: None,
             segments,
             sections,
             file: Arc::new(file),
+            relocator: None,
         })
     }
 
@@ -121,7 +144,7 @@ impl ElfFile {
         Layout::of(&self.segments).ok_or_else(|| {
             let what =
                 if self.is_relocatable { "this is an object file" } else { "the file has no executable segment" };
-            Error::new(what).fix("pass the linked executable or shared library that was recorded")
+            Error::new(what).fix("pass the linked executable, shared library or kernel module that was recorded")
         })
     }
 
@@ -130,13 +153,28 @@ impl ElfFile {
         self.headers_named(name).next().is_some()
     }
 
-    /// The first section of that name that has contents.
+    /// The first section of that name that has contents. In a module, those that are not loaded are joined.
     pub fn section(&self, name: &str) -> Result<Option<Section>> {
-        self.headers_named(name).next().map(|header| self.contents(header)).transpose()
+        let Some(first) = self.headers_named(name).next() else { return Ok(None) };
+        if let Some(relocator) = &self.relocator
+            && !module::is_allocated(first)
+        {
+            let headers: Vec<_> = self.headers_named(name).collect();
+            return relocator.contents(self, &headers).in_file(&self.path).map(Some);
+        }
+        self.contents(first).map(Some)
     }
 
-    /// The section's bytes. If they are compressed, they are inflated as they are read.
+    /// The section's bytes. Those of a module have their relocations applied.
     pub fn contents(&self, header: &SectionHeader) -> Result<Section> {
+        match &self.relocator {
+            Some(relocator) if header.has_contents() => relocator.contents(self, &[header]).in_file(&self.path),
+            _ => self.unrelocated_contents(header),
+        }
+    }
+
+    /// If the bytes are compressed, they are inflated as they are read.
+    fn unrelocated_contents(&self, header: &SectionHeader) -> Result<Section> {
         let stored = Section::new(self.file.clone(), header.stored.start, header.stored_len() as usize);
         let Some(Compression { codec, inflated_len }) = header.compression else { return Ok(stored) };
         if inflated_len > limits::INFLATED_BYTES {
@@ -150,12 +188,42 @@ impl ElfFile {
     }
 }
 
-/// Takes the build ID from the section's notes, if it has one. Damaged notes are passed over.
+/// Opens an ELF file. One that is compressed whole, as distributions ship modules, is inflated into an unnamed file.
+fn open_uncompressed(path: &Path) -> Result<File> {
+    let Opened { mut stream, plain } = input::open_path(path)?;
+    let mut piece = Vec::new();
+    let mut read_piece = |piece: &mut Vec<u8>| {
+        piece.clear();
+        stream.by_ref().take(identity::HEAD_BYTES).read_to_end(piece).map_err(|error| compression::damage_error(&error))
+    };
+    read_piece(&mut piece)?;
+    identity::check(&piece)?;
+    if let Some((file, _)) = plain {
+        return Ok(file);
+    }
+
+    let mut inflated = BufWriter::new(tempfile::tempfile().map_err(temporary_file_error)?);
+    let mut len = 0;
+    while !piece.is_empty() {
+        len += piece.len() as u64;
+        if len > limits::INFLATED_BYTES {
+            let limit = limits::INFLATED_BYTES >> 30;
+            let error = Error::limit(format_args!("the file inflates past the limit of {limit} GiB"));
+            return Err(error.fix("pass it without compression"));
+        }
+        inflated.write_all(&piece).map_err(temporary_file_error)?;
+        read_piece(&mut piece)?;
+    }
+    inflated.into_inner().map_err(|error| temporary_file_error(error.into_error()))
+}
+
+/// Takes the build ID from the section's notes, if it has one. Damaged notes are passed over, and so are IDs of zeros.
 fn update_build_id(build_id: &mut Option<BuildId>, section: &SectionHeader64<LE>, data: Data) {
     let Ok(Some(notes)) = section.notes(LE, data) else { return };
     for note in notes.map_while(Result::ok) {
-        if note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID {
-            *build_id = BuildId::new(note.desc());
+        let is_build_id = note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID;
+        if is_build_id && let Some(id) = BuildId::new(note.desc()) {
+            *build_id = Some(id);
         }
     }
 }
@@ -206,6 +274,9 @@ impl ObjectFile for ElfFile {
     }
 
     fn sections_named(&self, name: &str) -> Result<Vec<Section>> {
+        if self.relocator.is_some() {
+            return Ok(Vec::from_iter(self.section(name)?));
+        }
         self.headers_named(name).map(|header| self.contents(header)).collect()
     }
 }
@@ -221,5 +292,10 @@ impl SectionHeader {
 
     pub fn stored_len(&self) -> u64 {
         self.stored.end - self.stored.start
+    }
+
+    /// The length of the contents once they are inflated.
+    fn contents_len(&self) -> u64 {
+        self.compression.map_or(self.stored_len(), |compression| compression.inflated_len)
     }
 }

@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 use object::read::elf::Sym;
 
-use super::{ElfFile, SectionHeader, damaged};
+use super::{ElfFile, SectionHeader, damaged, module};
 use crate::base::address::ElfAddress;
 use crate::base::error::Result;
 use crate::io::paged::{Paged, Pages};
@@ -19,6 +19,8 @@ pub struct SymbolTable {
     strings: Section,
     /// What each section of the table's own file holds, by section index.
     homes: Vec<Home>,
+    /// In a module, a symbol's value counts from its section. These are the sections' addresses, by index.
+    section_addresses: Option<Vec<ElfAddress>>,
 }
 
 /// The kind of section that a symbol is defined in.
@@ -31,6 +33,7 @@ pub enum Home {
 }
 
 pub struct Symbol {
+    /// In a module, an undefined symbol has an address too: one past the code, at which the calls to it arrive.
     pub address: ElfAddress,
     pub size: u64,
     pub is_function: bool,
@@ -66,7 +69,9 @@ impl SymbolTable {
         let Some(table) = file.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB) else { return Ok(None) };
         let strings = file.sections.get(table.link).ok_or_else(|| damaged("the symbol table has no strings"))?;
         let homes = file.sections.iter().map(|section| Home::of(section, binary)).collect();
-        Ok(Some(Self { entries: file.contents(table)?, strings: file.contents(strings)?, homes }))
+        let section_addresses =
+            file.is_relocatable.then(|| file.sections.iter().map(|section| section.address).collect());
+        Ok(Some(Self { entries: file.contents(table)?, strings: file.contents(strings)?, homes, section_addresses }))
     }
 
     /// Visits the symbols in table order.
@@ -79,7 +84,7 @@ impl SymbolTable {
                 object::from_bytes::<Sym64<LE>>(bytes).map_err(|()| damaged("the symbol table is cut short"))?;
             let section_index = usize::from(entry.st_shndx(LE).0);
             visit(Symbol {
-                address: ElfAddress(entry.st_value(LE)),
+                address: self.address_of(entry, index),
                 size: entry.st_size(LE),
                 is_function: entry.st_type() == elf::STT_FUNC,
                 home: self.homes.get(section_index).copied().unwrap_or(Home::Other),
@@ -87,6 +92,21 @@ impl SymbolTable {
             })?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn address_of(&self, entry: &Sym64<LE>, index: usize) -> ElfAddress {
+        let value = entry.st_value(LE);
+        let Some(section_addresses) = &self.section_addresses else { return ElfAddress(value) };
+        let section = entry.st_shndx(LE);
+        // The first entry is no symbol, and stands for 0.
+        if index == 0 || section == elf::SHN_ABS {
+            return ElfAddress(value);
+        }
+        match section_addresses.get(usize::from(section.0)) {
+            Some(start) if section != elf::SHN_UNDEF => ElfAddress(start.0.wrapping_add(value)),
+            _ => module::undefined_symbol_address(index),
+        }
     }
 
     pub fn names(&self) -> SymbolNames {

@@ -4,6 +4,7 @@
 
 use crate::base::address::{FileOffset, RuntimeAddress};
 use crate::base::build_id::BuildId;
+use crate::model::module_name::ModuleName;
 
 /// The pid of the kernel's own mappings.
 pub const KERNEL_PID: u32 = u32::MAX;
@@ -61,6 +62,17 @@ impl Mapping<'_> {
 
     pub fn is_kernel_image(&self) -> bool {
         matches!(self.path.strip_prefix(KERNEL_IMAGE), Some(b"" | b"_text" | b"_stext"))
+    }
+
+    /// The module whose text starts here. perf gives the path of its file or, if it finds none, its name in brackets.
+    pub fn module(&self) -> Option<ModuleName> {
+        if !self.start.is_in_kernel() || self.path.starts_with(KERNEL_IMAGE) {
+            return None;
+        }
+        match self.path {
+            [b'[', name @ .., b']'] => Some(ModuleName::new(name)),
+            _ => ModuleName::of_file_name(self.file_name()),
+        }
     }
 
     /// Whether the memory is backed by no file of its own. Programs move their text to such memory to get huge pages.

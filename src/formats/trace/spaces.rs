@@ -3,7 +3,7 @@
 //! It takes mappings, and answers for an address. Files and loads are kept apart, because they change differently: a
 //! later mapping takes over just its own part of a file, while a load stays or goes as a whole.
 
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync;
@@ -66,6 +66,8 @@ pub struct MapChange {
     /// Present if the file may be a binary of interest.
     pub load: Option<Load>,
     pub is_anonymous: bool,
+    /// Whether it is the text of a kernel module.
+    pub is_module: bool,
 }
 
 /// Whose mappings a space holds.
@@ -148,6 +150,10 @@ impl Space {
 
     /// Applies a mapping. Returns whether it met a load of another process that is not the same as its own.
     pub(super) fn map(&mut self, change: &MapChange, assumed: &[Load], owners: Owners) -> bool {
+        if change.is_module {
+            self.map_module(change);
+            return false;
+        }
         let span = match &change.load {
             Some(load) => &load.span,
             None => &change.span,
@@ -183,6 +189,30 @@ impl Space {
             self.files.insert_mut(change.span.start, FileSpan { end: change.span.end, file });
         }
         is_ambiguous
+    }
+
+    /// perf takes a module's size from `/proc/modules`, which counts its data too. Since Linux 6.4 that lies elsewhere,
+    /// and the text of other modules follows at once. So a module ends where the next starts, whichever is mapped first.
+    fn map_module(&mut self, change: &MapChange) {
+        let start = change.span.start;
+        let above = (Bound::Excluded(start), Bound::Unbounded);
+        let next_start = self.files.range(above).next().map_or(RuntimeAddress(u64::MAX), |(&next, _)| next);
+
+        for mut old in self.loads_overlapping(&(start..RuntimeAddress(start.0.saturating_add(1)))) {
+            self.loads.remove_mut(&old.span.start);
+            old.span.end = start;
+            if !old.span.is_empty() {
+                self.insert_load(&old);
+            }
+        }
+        if let Some(load) = &change.load {
+            self.insert_load(&Load { span: start..load.span.end.min(next_start), ..load.clone() });
+        }
+
+        self.unmap_files(&(start..next_start));
+        if let Some(file) = change.file {
+            self.files.insert_mut(start, FileSpan { end: change.span.end.min(next_start), file });
+        }
     }
 
     fn loads_overlapping(&self, span: &Range<RuntimeAddress>) -> Vec<Load> {

@@ -29,6 +29,8 @@ pub struct Tracker<'a, Matcher> {
     listed_ids: HashMap<Vec<u8>, Vec<BuildId>>,
     /// How many executable mappings were of no binary of interest.
     foreign_mappings: usize,
+    /// The build ID that came with the last module's mapping, and the path that it first came with.
+    last_module: Option<MappedFile>,
 }
 
 impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
@@ -43,6 +45,7 @@ impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
             files: Interner::default(),
             listed_ids: HashMap::default(),
             foreign_mappings: 0,
+            last_module: None,
         }
     }
 
@@ -72,6 +75,7 @@ impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
             self.recording.files.push(MappedFile { path: file.path.clone(), build_id });
         }
         self.listed_ids.clear();
+        self.last_module = None;
         self.spaces = self.first_spaces.clone();
     }
 
@@ -85,6 +89,10 @@ impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
         self.watcher.file_mapped(mapping.path, mapping.start);
         if !mapping.is_executable || mapping.size == 0 {
             return None;
+        }
+        let is_module = mapping.module().is_some();
+        if is_module {
+            self.drop_stale_build_id(&mut mapping);
         }
         if mapping.build_id.is_none() {
             mapping.build_id = self.listed_id(mapping.path);
@@ -107,7 +115,16 @@ impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
             file,
             load,
             is_anonymous: mapping.is_anonymous(),
+            is_module,
         })
+    }
+
+    /// With `--buildid-mmap`, perf 6.12 gives a module whose ID it cannot read that of the module before it.
+    fn drop_stale_build_id(&mut self, module: &mut Mapping) {
+        match &self.last_module {
+            Some(last) if last.build_id == module.build_id && last.path != module.path => module.build_id = None,
+            _ => self.last_module = Some(MappedFile { path: module.path.to_vec(), build_id: module.build_id.clone() }),
+        }
     }
 
     /// A path that is listed with several IDs was replaced during the recording, so none of them is sure.

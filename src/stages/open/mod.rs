@@ -16,7 +16,7 @@ use crate::binary::code::Code;
 use crate::binary::functions::Functions;
 use crate::formats::dwarf::{DebugInfo, Sources};
 use crate::formats::elf::symbols::{Home, SymbolTable};
-use crate::formats::elf::{ElfFile, debug_file, open_object_file};
+use crate::formats::elf::{ElfFile, debug_file, module, open_object_file};
 use crate::formats::probes::ProbeSections;
 use crate::io::section::ObjectFile;
 use crate::model::layout::Layout;
@@ -32,10 +32,14 @@ pub fn open(path: &Path, settings: &OpenSettings) -> Result<Binary> {
 }
 
 fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
-    let elf = ElfFile::open(path)?;
+    let mut elf = ElfFile::open(path)?;
+    module::load(&mut elf)?;
     let layout = elf.layout()?;
     let mut code = Code::new(&elf, &layout)?;
-    let debug_file = separate_debug_file(&elf, settings)?;
+    let mut debug_file = separate_debug_file(&elf, settings)?;
+    if let Some(debug) = &mut debug_file {
+        module::load_debug_file(debug, &elf).in_file(&debug.path)?;
+    }
     let debug = debug_file.as_ref().unwrap_or(&elf);
     let probes = if settings.ignores_probes { None } else { probe_sections([&elf, debug])? };
     if probes.is_none() && !debug.has(".debug_info") {
@@ -55,6 +59,7 @@ fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
         is_position_independent: elf.is_position_independent,
         has_interpreter: elf.has(".interp"),
         is_kernel: settings.is_kernel || layout.is_kernel(),
+        module: elf.module.clone(),
         ignores_build_id: settings.ignores_build_id,
         has_fs_discriminators,
         layout,

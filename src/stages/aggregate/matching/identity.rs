@@ -81,6 +81,9 @@ fn have_same_bytes(first: &Path, second: &Path) -> io::Result<bool> {
 /// Where the mapping could be of several segments, it is taken for one that leaves the binary where it was linked, or
 /// where the process had it `before`.
 pub fn code_start(binary: &Binary, mapping: &Mapping, before: Option<RuntimeAddress>) -> Option<RuntimeAddress> {
+    if binary.module.is_some() {
+        return Some(mapping.start);
+    }
     // The kernel's mapping starts at its text, and has an address in place of an offset.
     if mapping.is_kernel_image() {
         return Some(mapping.start);

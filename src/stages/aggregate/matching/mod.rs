@@ -160,6 +160,9 @@ impl<'a> Matcher<'a> {
 
 impl Wanted<'_> {
     fn has_name(&self, mapping: &Mapping) -> bool {
+        if self.binary.module.is_some() {
+            return mapping.module() == self.binary.module;
+        }
         if self.binary.is_kernel {
             return mapping.is_kernel_image();
         }
@@ -168,6 +171,10 @@ impl Wanted<'_> {
 
     /// Says without a look at any file whether [`Self::likeness`] is worth asking.
     fn may_be(&self, mapping: &Mapping) -> bool {
+        // A module's mapping always has its name, and has no shape.
+        if self.binary.module.is_some() {
+            return self.has_name(mapping);
+        }
         let is_file = mapping.path.starts_with(b"/") && !mapping.is_anonymous();
         compare_ids(self.binary, mapping.build_id.as_ref()) == Some(true)
             || self.has_name(mapping)
@@ -214,7 +221,8 @@ impl FileMatcher for Matcher<'_> {
         let mut loads = Vec::new();
         for (id, Wanted { binary, .. }) in self.binaries.iter_enumerated() {
             // Several position-independent binaries would all be assumed at the same addresses.
-            if self.binaries.len() == 1 || !binary.is_position_independent {
+            let is_unambiguous = self.binaries.len() == 1 || !binary.is_position_independent;
+            if is_unambiguous && binary.module.is_none() {
                 let start = RuntimeAddress(binary.layout.base.0);
                 loads.extend(self.load(vec![Placement { binary: id, candidate: sure_candidate(id), start }], None));
             }
