@@ -12,6 +12,7 @@ struct qemu_instruction;
 
 void qemu_plugin_register_vcpu_tb_trans_cb(qemu_plugin_id, void (*)(qemu_plugin_id, struct qemu_block *));
 void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_block *, void (*)(unsigned cpu, void *), int flags, void *);
+void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_instruction *, void (*)(unsigned cpu, void *), int flags, void *);
 void qemu_plugin_register_atexit_cb(qemu_plugin_id, void (*)(qemu_plugin_id, void *), void *);
 
 uint64_t qemu_plugin_start_code(void);
