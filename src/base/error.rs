@@ -56,6 +56,7 @@ pub enum Remedy {
     DebugDirectory,
     ExecutableAndDebugFile,
     RecordedBuild,
+    KernelAddresses,
     SwapInputs,
     PipeBzip2,
     WholeShard,

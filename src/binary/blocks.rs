@@ -35,7 +35,7 @@ impl Block {
 /// is not seen to start a block.
 pub fn around(code: &Code, address: CodeAddress) -> Vec<Block> {
     let instructions = decode(code, address);
-    let jumps = instructions.iter().filter(|instruction| instruction.class != Class::Call);
+    let jumps = instructions.iter().filter(|instruction| !instruction.class.may_call());
     let mut targets: Vec<_> = jumps.filter_map(|jump| jump.target).collect();
     targets.sort_unstable();
 
@@ -52,7 +52,7 @@ pub fn around(code: &Code, address: CodeAddress) -> Vec<Block> {
             Some(block) => block.instructions.push(instruction),
             None => blocks.push(Block { instructions: vec![instruction], is_jump_target }),
         }
-        is_block_open = matches!(instruction.class, Class::Plain | Class::Call);
+        is_block_open = instruction.class == Class::Plain || instruction.class.may_call();
         is_reached = is_block_open || instruction.class == Class::Conditional;
     }
     blocks

@@ -20,7 +20,7 @@ const BITS_PER_CLASS: u32 = 4;
 
 /// Bit 3 of each class, which is set where an instruction starts.
 const BIT_3: u64 = 0x8888_8888_8888_8888;
-/// Bit 2 of each class, which is set for a barrier.
+/// Bit 2 of each class, which is set for a barrier and for a thunk.
 const BIT_2: u64 = 0x4444_4444_4444_4444;
 
 #[derive(Clone, Copy)]
@@ -91,6 +91,7 @@ impl ClassWord {
     /// 0000   Unknown
     /// 0010   Undecodable
     /// 0011   Outside
+    /// 01x0   Thunk, Prefix
     /// ```
     #[inline]
     pub fn count_instruction_bytes(self) -> u32 {

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use object::elf::SHF_EXECINSTR;
 
 use super::class_word::{BYTES_PER_WORD, ClassWord, Selection};
+use super::patches::Patches;
 use crate::base::address::{CodeAddress, CodeRange, ElfAddress};
 use crate::base::error::{Error, Remedy, Result};
 use crate::base::{lock, memory};
@@ -27,6 +28,7 @@ pub struct Code {
     sections: Vec<CodeSection>,
     /// The addresses of the symbols in those sections, sorted.
     stretch_starts: Vec<CodeAddress>,
+    patches: Patches,
     /// A [`ClassWord`] for every sixteen bytes from address 0 to `end`.
     classes: Box<[AtomicU64]>,
     end: CodeAddress,
@@ -71,7 +73,8 @@ impl Code {
                 .remedy(Remedy::ExecutableAndDebugFile));
         };
         let classes = memory::untouched_words(end.0.div_ceil(BYTES_PER_WORD) as usize);
-        Ok(Self { sections, stretch_starts: Vec::new(), classes, end, undecodable: Mutex::default() })
+        let patches = Patches::default();
+        Ok(Self { sections, stretch_starts: Vec::new(), patches, classes, end, undecodable: Mutex::default() })
     }
 
     /// Takes the addresses of the symbols. Nothing can be decoded before that.
@@ -81,6 +84,25 @@ impl Code {
         starts.dedup();
         starts.shrink_to_fit();
         self.stretch_starts = starts;
+    }
+
+    /// They too must be known before anything is decoded.
+    pub fn set_patches(&mut self, patches: Patches) {
+        self.patches = patches;
+    }
+
+    pub fn patches(&self) -> &Patches {
+        &self.patches
+    }
+
+    /// The patch site that `address` is in. The table of classes has each as one instruction.
+    pub fn site_around(&self, address: CodeAddress) -> Option<CodeRange> {
+        if !self.patches.is_rewritten() {
+            return None;
+        }
+        let start = self.previous(address.next())?;
+        let is_site = self.class(start) == Class::PatchedCall || self.patches.lists_site_at(start);
+        is_site.then(|| start..self.end_of(start))
     }
 
     /// The end of the last executable section.
@@ -154,13 +176,15 @@ impl Code {
 
     /// The call that returns to the instruction at `address`.
     pub fn call_before(&self, address: CodeAddress) -> Option<CodeAddress> {
-        self.previous(address).filter(|&call| self.class(call) == Class::Call)
+        self.previous(address).filter(|&call| self.class(call).may_call())
     }
 
     /// Where the call at `address` goes, unless it is indirect. This reads the file, so callers keep the answer.
     pub fn call_target(&self, address: CodeAddress) -> Option<CodeAddress> {
         let bytes = self.section_of(address)?.read(address, x86::MAX_INSTRUCTION_LEN).ok()?;
-        address.offset_by(x86::branch_distance(&bytes)?)
+        let target = address.offset_by(x86::branch_distance(&bytes)?)?;
+        let is_final = self.class(address) != Class::PatchedCall && self.patches.thunk_at(target).is_none();
+        is_final.then_some(target)
     }
 
     /// The nearest direct jump, call or return before `address`, if there are only instructions in between.
@@ -170,6 +194,17 @@ impl Code {
             instruction = self.previous(instruction)?;
         }
         Some(instruction)
+    }
+
+    /// The nearest one from `address` on, on the same condition.
+    pub fn barrier_from(&self, mut address: CodeAddress) -> Option<CodeAddress> {
+        while self.class(address).is_instruction() {
+            if self.class(address).is_barrier() {
+                return Some(address);
+            }
+            address = self.end_of(address);
+        }
+        None
     }
 
     /// The address of the symbol under which `address` was decoded.
@@ -207,9 +242,8 @@ impl Code {
         self.sections[..after].last().filter(|section| section.range.contains(&address))
     }
 
-    /// The addresses and the bytes of the stretch that holds `address`. The bytes go on a little, since the last
-    /// instruction may.
-    pub fn stretch(&self, address: CodeAddress) -> Option<(CodeRange, Vec<u8>)> {
+    /// The addresses of the stretch that holds `address`.
+    pub fn stretch_range(&self, address: CodeAddress) -> Option<CodeRange> {
         let section = self.section_of(address)?;
         let after = self.stretch_starts.partition_point(|&start| start <= address);
         let start = *self.stretch_starts[..after].last()?;
@@ -220,6 +254,13 @@ impl Code {
             Some(&next_start) => next_start.min(section.range.end),
             None => section.range.end,
         };
+        Some(start..end)
+    }
+
+    /// The same with its bytes. They go on a little, since the last instruction may.
+    pub fn stretch(&self, address: CodeAddress) -> Option<(CodeRange, Vec<u8>)> {
+        let section = self.section_of(address)?;
+        let CodeRange { start, end } = self.stretch_range(address)?;
         let len = (end.0 - start.0) as usize + x86::MAX_INSTRUCTION_LEN;
         // A read fails only if the file shrank or its device failed. The bytes are then reported as undecodable.
         let bytes = section.read(start, len).unwrap_or_default();
@@ -240,6 +281,7 @@ impl Code {
             classes[offset] = class;
             classes[offset + 1..end].fill(Class::Interior);
         });
+        self.patches.apply(&range, &bytes, &mut classes);
         self.note_undecodable(range.start, &classes);
         self.store(range.start, &classes);
         classes[(address.0 - range.start.0) as usize]

@@ -7,13 +7,14 @@ pub mod blocks;
 mod class_word;
 pub mod code;
 pub mod functions;
+pub mod patches;
 
 use std::path::PathBuf;
 
 use code::Code;
 use functions::Functions;
 
-use crate::base::address::CodeAddress;
+use crate::base::address::{CodeAddress, ElfAddress};
 use crate::base::build_id::BuildId;
 use crate::formats::dwarf::DebugInfo;
 use crate::formats::elf::symbols::SymbolTable;
@@ -36,6 +37,7 @@ pub struct Binary {
     pub ignores_build_id: bool,
     /// Whether it was built with flow-sensitive discriminators.
     pub has_fs_discriminators: bool,
+    pub kernel_notes: KernelNotes,
     pub layout: Layout,
     pub code: Code,
     pub functions: Functions,
@@ -43,6 +45,15 @@ pub struct Binary {
     pub debug_info: DebugInfo,
     /// These are present if the profile is to be keyed by pseudo probes rather than by lines.
     pub probes: Option<ProbeSections>,
+}
+
+/// What only a kernel or a module has.
+#[derive(Default)]
+pub struct KernelNotes {
+    /// The symbols by which perf can say where the kernel is, with their names.
+    pub reference_symbols: Vec<(&'static str, ElfAddress)>,
+    /// The patch tables that have no known layout, by the names of their sections.
+    pub unreadable_tables: Vec<&'static str>,
 }
 
 impl Binary {

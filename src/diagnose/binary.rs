@@ -20,11 +20,13 @@ impl ProfileAccount {
     pub fn note_symbols(&mut self, binary: &Binary, symbols: &Symbols) {
         self.note_debug_info(binary);
         self.warnings.extend(unknown_instructions(binary));
+        self.warnings.extend(unreadable_patch_tables(binary));
         if self.unsymbolized {
             return;
         }
         let all_counts = sum(symbols.sampled.ranges.iter().map(|range| range.count));
-        if binary.debug_info.missing_dwo_files.is_empty() {
+        // Kbuild gives all C files the same flags. What has no functions in the kernel's debug info is assembly.
+        if binary.debug_info.missing_dwo_files.is_empty() && !binary.is_kernel {
             self.warnings.extend(no_debug_info(binary, symbols, all_counts));
         }
         self.warnings.extend(line_tables_only(binary, symbols, all_counts));
@@ -68,6 +70,20 @@ fn unknown_instructions(binary: &Binary) -> Option<Warning> {
     let fix = "none is needed if they are data in hand-written assembly";
     let addresses = places.iter().map(|&address| elf_address(binary, address));
     Some(Warning::new("unknown-instructions", message, fix).with_details(addresses))
+}
+
+fn unreadable_patch_tables(binary: &Binary) -> Option<Warning> {
+    let tables = &binary.kernel_notes.unreadable_tables;
+    if tables.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "{} cannot be read, so counts are lost where the kernel has rewritten those places: {}",
+        counted(tables.len() as u64, "patch table"),
+        tables.join(", ")
+    );
+    let fix = "pass the file as Kbuild made it; the layouts of Linux 6.1 to 7.2 are known";
+    Some(Warning::new("unreadable-patch-table", message, fix).with_details(tables))
 }
 
 fn no_debug_info(binary: &Binary, symbols: &Symbols, all_counts: u64) -> Option<Warning> {

@@ -62,12 +62,19 @@ impl ProfileAccount {
             (stack_repaired.saturating_add(stack_shortened), "with a call stack later than its branches"),
         ];
         write_counts(f, "mended", corrections.into_iter())?;
+        if let Some(patched_code) = &self.patched_code {
+            write!(f, "{patched_code}")?;
+        }
         writeln!(f, "taken    {}", self.places())
     }
 }
 
 /// A line of the counts that are not 0, if there are any.
-fn write_counts<'a>(f: &mut fmt::Formatter, label: &str, counts: impl Iterator<Item = (u64, &'a str)>) -> fmt::Result {
+pub(super) fn write_counts<'a>(
+    f: &mut fmt::Formatter,
+    label: &str,
+    counts: impl Iterator<Item = (u64, &'a str)>,
+) -> fmt::Result {
     let mut parts = Vec::new();
     for (count, words) in counts {
         if count != 0 {

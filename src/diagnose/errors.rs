@@ -30,6 +30,10 @@ fn words_for(remedy: Remedy) -> &'static str {
             "pass the executable as --binary, and a separate debug file as --debug-binary"
         }
         Remedy::RecordedBuild => "pass the build that was recorded, or --ignore-build-id if the code is the same",
+        Remedy::KernelAddresses => {
+            "kptr_restrict hides the kernel's addresses from perf: run `sysctl kernel.kptr_restrict=0` and record again \
+             as root, with an event that counts in the kernel (`:k`); print text with --show-mmap-events"
+        }
         Remedy::SwapInputs => "--binary takes the program and --perf the trace; are they swapped?",
         Remedy::PipeBzip2 => "pipe it in: `bzcat FILE | profgen --perf - ...`",
         Remedy::WholeShard => "pass a whole file that --skip-symbolization wrote; traces go to --perf",

@@ -8,12 +8,14 @@ mod display;
 pub mod errors;
 pub mod inputs;
 pub mod names;
+mod patched;
 mod profile;
 pub mod stages;
 pub mod stored;
 pub mod warning;
 
 pub use display::{counted, percent, thousands};
+use patched::PatchedCode;
 use serde::Serialize;
 use stages::Stage;
 use warning::Warning;
@@ -39,6 +41,9 @@ pub struct ProfileAccount {
     /// Whether the counts were estimated from instruction pointers alone.
     pub basic_events: bool,
     pub samples: SampleAccount,
+    /// Present for a kernel or a module, and for a program that has thunks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patched_code: Option<PatchedCode>,
     /// Where the samples outside the binary were taken, the greatest first.
     pub other_files: Vec<FileShare>,
     pub functions: u64,

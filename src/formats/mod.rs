@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | [`elf`] | sections, segments, symbols and debug links |
 //! | [`x86`] | machine code |
+//! | [`patch_tables`] | the places where Linux rewrites its code |
 //! | [`dwarf`] | functions, inlining and lines |
 //! | [`probes`] | LLVM's pseudo probes |
 //! | [`trace`] | perf.data and the text of `perf script` |
@@ -12,6 +13,7 @@
 pub mod codec;
 pub mod dwarf;
 pub mod elf;
+pub mod patch_tables;
 pub mod probes;
 pub mod trace;
 pub mod x86;

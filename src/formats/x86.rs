@@ -63,6 +63,15 @@ pub fn is_padding(bytes: &[u8]) -> bool {
     matches!(decoder(bytes).decode().mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
+/// Whether `bytes` start with `iret`, `sysret`, `sysexit`, or FRED's `erets` or `eretu`.
+pub fn returns_from_interrupt(bytes: &[u8]) -> bool {
+    let after_rex = match bytes {
+        [REX..=LAST_REX, rest @ ..] => rest,
+        _ => bytes,
+    };
+    matches!(after_rex, [0xcf, ..] | [ESCAPE, 0x07 | 0x35, ..] | [0xf2 | 0xf3, ESCAPE, 0x01, 0xca, ..])
+}
+
 #[inline]
 fn decoder(bytes: &[u8]) -> Decoder<'_> {
     Decoder::new(64, bytes, DecoderOptions::NO_INVALID_CHECK)

@@ -22,6 +22,12 @@ pub struct Compat {
     pub keeps_parts_and_clones_apart: bool,
     /// An MD5 profile does not say that its names had `.__uniq.` suffixes.
     pub hashes_lose_unique_flag: bool,
+    /// The kernel's code is taken to have run as its file has it.
+    pub ignores_patch_tables: bool,
+    /// A branch to a retpoline or a return thunk ends there, and the thunk's own branches count.
+    pub stops_at_thunks: bool,
+    /// In the kernel, the ways into and out of an interrupt count as branches of the interrupted code.
+    pub takes_interrupts_for_branches: bool,
     /// Neither order is more right than the other, so the default is that of 22.
     callee_order: CalleeOrder,
 }
@@ -42,6 +48,9 @@ impl Compat {
         ignores_skid: false,
         keeps_parts_and_clones_apart: false,
         hashes_lose_unique_flag: false,
+        ignores_patch_tables: false,
+        stops_at_thunks: false,
+        takes_interrupts_for_branches: false,
         callee_order: CalleeOrder::Guid,
     };
 
@@ -53,6 +62,9 @@ impl Compat {
         ignores_skid: true,
         keeps_parts_and_clones_apart: true,
         hashes_lose_unique_flag: true,
+        ignores_patch_tables: true,
+        stops_at_thunks: true,
+        takes_interrupts_for_branches: true,
         callee_order: CalleeOrder::Guid,
     };
 

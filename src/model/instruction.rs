@@ -8,6 +8,7 @@
 ///
 /// ```text
 /// 00xx    No instruction starts here.
+/// 01xx    Code that only passes a branch on. No range runs through it.
 /// 10xx    An instruction that may lie inside a range. As in llvm-profgen, an indirect jump is one.
 /// 11xx    A barrier: a direct jump, a call or a return, which can only end a range.
 /// ```
@@ -22,13 +23,21 @@ pub enum Class {
     Undecodable = 0b0010,
     /// The byte is under no symbol, or in the PLT.
     Outside = 0b0011,
+    /// The byte is in a retpoline, a return thunk or a trampoline.
+    Thunk = 0b0100,
+    /// The byte is in the padding through which the kernel can enter a function.
+    Prefix = 0b0110,
     /// An instruction that is no branch.
     Plain = 0b1000,
     Conditional = 0b1001,
     IndirectJump = 0b1010,
+    /// A place where the kernel can put a call, or take one out.
+    PatchedCall = 0b1011,
     Jump = 0b1100,
     Call = 0b1101,
     Return = 0b1110,
+    /// The kernel's return from an interrupt, an exception or a system call.
+    InterruptReturn = 0b1111,
 }
 
 impl Class {
@@ -42,18 +51,18 @@ impl Class {
             Interior,
             Undecodable,
             Outside,
+            Thunk,
             Unknown,
-            Unknown,
-            Unknown,
+            Prefix,
             Unknown,
             Plain,
             Conditional,
             IndirectJump,
-            Unknown,
+            PatchedCall,
             Jump,
             Call,
             Return,
-            Unknown,
+            InterruptReturn,
         ];
         CLASSES[bits as usize & 0b1111]
     }
@@ -66,6 +75,11 @@ impl Class {
     #[inline]
     pub fn transfers_control(self) -> bool {
         self as u8 > Self::Plain as u8
+    }
+
+    #[inline]
+    pub fn may_call(self) -> bool {
+        matches!(self, Self::Call | Self::PatchedCall)
     }
 
     /// Whether it is a direct jump, a call or a return.

@@ -55,7 +55,8 @@ impl Pipeline<'_> {
     pub fn run(mut self, inputs: Inputs, receive: Receiver) -> Result<Account> {
         let start = Instant::now();
         let settings = self.settings;
-        let open_all = || inputs.binaries.iter().map(|path| open::open(path, &settings.open)).collect();
+        let open_all =
+            || inputs.binaries.iter().map(|path| open::open(path, &settings.open, settings.compat)).collect();
         let binaries: Vec<Binary> = self.stages.run("open", open_all)?;
         let profiles = match inputs.counts {
             CountSources::Samples(sources) => self.run_on_samples(binaries, sources, receive)?,

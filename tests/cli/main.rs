@@ -12,6 +12,7 @@ mod forms;
 mod golden;
 mod inspect;
 mod invariance;
+mod kernel;
 mod limits;
 mod manuals;
 mod messages;

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use incidents::{Incident, Incidents};
 
+use super::patched::PatchedCode;
 use super::{Corrected, Dropped, FileShare, Printable, ProfileAccount, SampleAccount, thousands};
 use crate::base::add;
 use crate::binary::Binary;
@@ -163,6 +164,7 @@ impl InputSummary {
             basic_events: self.is_basic,
             probe_based: binary.probes.is_some(),
             samples: self.sample_account(),
+            patched_code: PatchedCode::of(&self.statistics),
             other_files,
             ..ProfileAccount::default()
         }

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::{Incident, InputSummary};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Remedy, Result};
 use crate::binary::Binary;
 use crate::diagnose::advice::{PRINT, PRINT_IPS, RECORD};
 use crate::diagnose::{ProfileAccount, thousands};
+use crate::formats::trace::event::KERNEL_IMAGE;
 use crate::model::settings::Settings;
 
 impl InputSummary {
@@ -20,7 +21,7 @@ impl InputSummary {
         }
         let error = self
             .fault_of_inputs(settings)
-            .unwrap_or_else(|| self.mismatch(&account, settings))
+            .unwrap_or_else(|| self.mismatch(binary, &account, settings))
             .of_kind(ErrorKind::Empty);
         Err(if let [trace] = &self.traces[..] { error.in_file(Path::new(trace)) } else { error })
     }
@@ -73,7 +74,7 @@ impl InputSummary {
     }
 
     /// Why none of the samples counts for this binary.
-    fn mismatch(&self, account: &ProfileAccount, settings: &Settings) -> Error {
+    fn mismatch(&self, binary: &Binary, account: &ProfileAccount, settings: &Settings) -> Error {
         let name = &account.binary;
         let read = thousands(account.samples.read);
         let elsewhere =
@@ -91,6 +92,11 @@ impl InputSummary {
                 fix += &format!("; text has threads' processes only if it is printed with {print}");
             }
             return Error::new(problem).fix(fix);
+        }
+        let shows_kernel = self.other_files.keys().any(|path| path.starts_with(KERNEL_IMAGE));
+        if binary.is_kernel && !self.is_mapped && !shows_kernel {
+            let problem = format!("the trace does not say where the kernel was loaded, and has no samples in {name}");
+            return Error::new(problem).remedy(Remedy::KernelAddresses);
         }
         let evidence = if self.is_basic { "sample" } else { "branch" };
         if self.mapping_events == 0 {

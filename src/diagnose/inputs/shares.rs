@@ -101,11 +101,20 @@ fn offset_stacks(statistics: &Statistics) -> Warning {
     Warning::new("offset-stacks", message, format_args!("pass the perf.data, or print it with {PRINT}"))
 }
 
+/// Even the right kernel does not fit where its patch tables were not used.
+fn fix_for_patches(binary: &Binary) -> Option<&'static str> {
+    if binary.is_kernel && !binary.code.patches().is_rewritten() {
+        return Some("drop --llvm-compat, so that the code which the kernel rewrites at boot is counted");
+    }
+    (!binary.kernel_notes.unreadable_tables.is_empty()).then_some("see the warning about the patch tables")
+}
+
 fn misfit_branches(statistics: &Statistics, binary: &Binary) -> Warning {
     let misfits = &statistics.misfits;
     let share = percent(misfits.count, statistics.branches());
     let message = format!("{share} of the branches in the binary do not fit its instructions");
-    Warning::new("misfit-branches", message, "check that this is the very build that was recorded")
+    let fix = fix_for_patches(binary).unwrap_or("check that this is the very build that was recorded");
+    Warning::new("misfit-branches", message, fix)
         .with_details(misfits.first.iter().map(|&misfit| elf_address(binary, misfit)))
 }
 
@@ -114,8 +123,8 @@ fn impossible_ranges(statistics: &Statistics, binary: &Binary) -> Warning {
     let share = percent(ranges.count, statistics.branches());
     let message = format!("{share} of the ranges between two branches are impossible, and were not counted");
     let describe = |&(start, last): &_| format!("{}-{}", elf_address(binary, start), elf_address(binary, last));
-    Warning::new("impossible-runs", message, "record every kind of branch, with `-b` or `-j any,u`")
-        .with_details(ranges.first.iter().map(describe))
+    let fix = fix_for_patches(binary).unwrap_or("record every kind of branch, with `-b` or `-j any,u`");
+    Warning::new("impossible-runs", message, fix).with_details(ranges.first.iter().map(describe))
 }
 
 fn no_frame_pointers(statistics: &Statistics, used: u64, binary: &Binary) -> Option<Warning> {

@@ -290,6 +290,11 @@ impl SectionHeader {
         !self.stored.is_empty()
     }
 
+    /// The addresses of the bytes that the file has for the section.
+    pub fn addresses(&self) -> Range<ElfAddress> {
+        self.address..ElfAddress(self.address.0.saturating_add(self.stored_len()))
+    }
+
     pub fn stored_len(&self) -> u64 {
         self.stored.end - self.stored.start
     }

@@ -64,6 +64,18 @@ impl Mapping<'_> {
         matches!(self.path.strip_prefix(KERNEL_IMAGE), Some(b"" | b"_text" | b"_stext"))
     }
 
+    /// The symbol that a mapping of the kernel's image names, with its address, which stands in place of an offset.
+    pub fn reference_symbol(&self) -> Option<(&[u8], RuntimeAddress)> {
+        let address = RuntimeAddress(self.offset.0);
+        let name = self.path.strip_prefix(KERNEL_IMAGE)?;
+        address.is_in_kernel().then_some((name, address))
+    }
+
+    /// Whether it is of the kernel or a module, and `kptr_restrict` showed perf zeros for its addresses.
+    pub fn is_hidden(&self) -> bool {
+        self.task.pid == KERNEL_PID && self.start.0 == 0 && self.reference_symbol().is_none()
+    }
+
     /// The module whose text starts here. perf gives the path of its file or, if it finds none, its name in brackets.
     pub fn module(&self) -> Option<ModuleName> {
         if !self.start.is_in_kernel() || self.path.starts_with(KERNEL_IMAGE) {

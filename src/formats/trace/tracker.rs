@@ -87,7 +87,7 @@ impl<'a, Matcher: FileMatcher> Tracker<'a, Matcher> {
     fn map(&mut self, mut mapping: Mapping) -> Option<MapChange> {
         self.recording.mapping_events += 1;
         self.watcher.file_mapped(mapping.path, mapping.start);
-        if !mapping.is_executable || mapping.size == 0 {
+        if !mapping.is_executable || mapping.size == 0 || mapping.is_hidden() {
             return None;
         }
         let is_module = mapping.module().is_some();

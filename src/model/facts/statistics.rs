@@ -43,6 +43,34 @@ pub struct Statistics {
     pub open_calls: u64,
     /// How many of those the sample's stack lacks.
     pub open_calls_missing: u64,
+    pub restored: Restored,
+}
+
+/// What became of the branches and ranges of a binary that has patch sites, thunks or interrupts.
+#[derive(Default)]
+pub struct Restored {
+    /// Branches that fit only because a site can have been rewritten.
+    pub at_sites: u64,
+    /// Branches that thunks made.
+    pub in_thunks: u64,
+    /// The ways into and out of interrupts, exceptions and system calls.
+    pub of_interrupts: u64,
+    pub used_ranges: u64,
+    /// Ranges that have an end inside an instruction.
+    pub ranges_at_misfits: u64,
+    /// Ranges that have only one end in the binary's instructions.
+    pub ranges_cut_off: u64,
+}
+
+impl Restored {
+    pub fn add_times(&mut self, other: &Self, times: u64) {
+        add(&mut self.at_sites, other.at_sites.saturating_mul(times));
+        add(&mut self.in_thunks, other.in_thunks.saturating_mul(times));
+        add(&mut self.of_interrupts, other.of_interrupts.saturating_mul(times));
+        add(&mut self.used_ranges, other.used_ranges.saturating_mul(times));
+        add(&mut self.ranges_at_misfits, other.ranges_at_misfits.saturating_mul(times));
+        add(&mut self.ranges_cut_off, other.ranges_cut_off.saturating_mul(times));
+    }
 }
 
 impl Statistics {
@@ -64,6 +92,7 @@ impl Statistics {
         self.impossible_ranges.merge(other.impossible_ranges);
         add(&mut self.open_calls, other.open_calls);
         add(&mut self.open_calls_missing, other.open_calls_missing);
+        self.restored.add_times(&other.restored, 1);
     }
 
     /// The branch entries in the binary.

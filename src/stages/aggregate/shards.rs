@@ -4,7 +4,7 @@ use std::io::BufReader;
 
 use super::CountsBuilder;
 use crate::base::add;
-use crate::base::address::CodeAddress;
+use crate::base::address::{CodeAddress, CodeRange};
 use crate::base::error::{Error, ErrorKind, Remedy, Result};
 use crate::base::text::{for_each_line, hex};
 use crate::binary::Binary;
@@ -47,11 +47,13 @@ pub(super) fn read(
                 is_context_possible = binary.probes.is_none() || are_calls(text, binary, base)?;
             }
             Line::Count(item, count) => {
+                let item = at_sites(item, binary, base);
                 shard.has_contexts = Some(stack != StackId::ABSENT);
                 add(&mut shard.counts, count);
                 let step = step_of(item, binary, base);
                 match step {
                     Some(step) => builder.counters.add((Key::new(stack, step), count)),
+                    None if ends_in_thunk(item, binary, base) => return Ok(()),
                     None => add(&mut shard.left_out, count),
                 }
                 if step.is_none() || !is_context_possible || !is_possible(item, binary, base) {
@@ -73,6 +75,30 @@ pub(super) fn read(
         return Err(Error::new(problem).of_kind(ErrorKind::Mismatch).remedy(Remedy::SameOffsets));
     }
     Ok(shard)
+}
+
+/// Counts that were made without the patch tables can have addresses inside a site, which is one instruction here.
+fn at_sites(item: Item<u64>, binary: &Binary, base: Base) -> Item<u64> {
+    let moved = |offset: u64, end_of_site: fn(CodeRange) -> CodeAddress| {
+        let address = base.code_address(offset).filter(|&address| binary.code.class(address) == Class::Interior)?;
+        let end = end_of_site(binary.code.site_around(address)?);
+        Some(offset.wrapping_add(end.0.into()).wrapping_sub(address.0.into()))
+    };
+    let as_source = |offset| moved(offset, |site| site.start).unwrap_or(offset);
+    let as_target = |offset| moved(offset, |site| site.end).unwrap_or(offset);
+    match item {
+        Item::Range(start, last) if start <= last => {
+            Item::Range(as_target(start).min(as_source(last)), as_source(last))
+        }
+        Item::Range(..) => item,
+        Item::Branch(source, target) => Item::Branch(as_source(source), as_target(target)),
+    }
+}
+
+/// Such counts also have the thunks, which are no part of a profile.
+fn ends_in_thunk(item: Item<u64>, binary: &Binary, base: Base) -> bool {
+    let (Item::Range(_, end) | Item::Branch(_, end)) = item;
+    base.code_address(end).is_some_and(|end| matches!(binary.code.class(end), Class::Thunk | Class::Prefix))
 }
 
 /// Gives nothing unless the item is at the binary's instructions.
@@ -101,7 +127,7 @@ fn is_possible(item: Item<u64>, binary: &Binary, base: Base) -> bool {
         },
         Item::Branch(source, _) => {
             let class = base.code_address(source).map_or(Class::Outside, |source| binary.code.class(source));
-            class == Class::Outside || class.transfers_control()
+            matches!(class, Class::Outside | Class::Thunk) || class.transfers_control()
         }
     }
 }
@@ -109,7 +135,7 @@ fn is_possible(item: Item<u64>, binary: &Binary, base: Base) -> bool {
 /// Whether each address of a probe-based context that is in the code is that of a call.
 fn are_calls(context: &[u8], binary: &Binary, base: Base) -> Result<bool> {
     let mut addresses = context::split(context)?.into_iter().filter_map(|frame| base.code_address(hex(frame)?));
-    Ok(addresses.all(|address| matches!(binary.code.class(address), Class::Call | Class::Outside)))
+    Ok(addresses.all(|address| matches!(binary.code.class(address), Class::Call | Class::PatchedCall | Class::Outside)))
 }
 
 fn intern_context(text: &[u8], binary: &Binary, base: Base, builder: &mut CountsBuilder) -> Result<StackId> {

@@ -26,7 +26,8 @@ type Stack = Vec<(String, u32)>;
 
 fn open(name: &str) -> Binary {
     let settings = OpenSettings { ignores_probes: true, ..OpenSettings::default() };
-    super::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name), &settings).unwrap()
+    super::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name), &settings, Default::default())
+        .unwrap()
 }
 
 /// A random part of each function.

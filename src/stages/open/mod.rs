@@ -6,6 +6,7 @@
 
 #[cfg(test)]
 mod inline_stack_tests;
+mod patches;
 
 use std::path::Path;
 
@@ -19,6 +20,7 @@ use crate::formats::elf::symbols::{Home, SymbolTable};
 use crate::formats::elf::{ElfFile, debug_file, module, open_object_file};
 use crate::formats::probes::ProbeSections;
 use crate::io::section::ObjectFile;
+use crate::model::compat::Compat;
 use crate::model::layout::Layout;
 use crate::model::settings::OpenSettings;
 
@@ -27,11 +29,11 @@ const FS_DISCRIMINATOR_MARK: &[u8] = b"__llvm_fs_discriminator__";
 /// The names of larger variables need not be read to find it.
 const MAX_MARK_BYTES: u64 = 8;
 
-pub fn open(path: &Path, settings: &OpenSettings) -> Result<Binary> {
-    load(path, settings).in_file(path).of_kind(ErrorKind::Binary)
+pub fn open(path: &Path, settings: &OpenSettings, compat: Compat) -> Result<Binary> {
+    load(path, settings, compat).in_file(path).of_kind(ErrorKind::Binary)
 }
 
-fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
+fn load(path: &Path, settings: &OpenSettings, compat: Compat) -> Result<Binary> {
     let mut elf = ElfFile::open(path)?;
     module::load(&mut elf)?;
     let layout = elf.layout()?;
@@ -49,6 +51,10 @@ fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
     let symbols = symbol_table(&elf, debug)?;
     let SymbolScan { code_addresses, has_fs_discriminators } = scan_symbols(&symbols, &layout)?;
     code.set_symbols(code_addresses);
+    let is_kernel = settings.is_kernel || layout.is_kernel();
+    let finder = patches::Finder { elf: &elf, layout: &layout, code: &code, is_kernel };
+    let (patches, kernel_notes) = finder.find(&symbols, compat)?;
+    code.set_patches(patches);
 
     let debug_info = index_debug_info(&elf, debug, &layout, settings)?;
     let recovers_functions = probes.is_some() && settings.adds_functions_from_symbols;
@@ -58,10 +64,11 @@ fn load(path: &Path, settings: &OpenSettings) -> Result<Binary> {
         build_id: elf.build_id.clone(),
         is_position_independent: elf.is_position_independent,
         has_interpreter: elf.has(".interp"),
-        is_kernel: settings.is_kernel || layout.is_kernel(),
+        is_kernel,
         module: elf.module.clone(),
         ignores_build_id: settings.ignores_build_id,
         has_fs_discriminators,
+        kernel_notes,
         layout,
         code,
         functions,

@@ -78,12 +78,15 @@ fn mapping(text: &[u8]) -> Option<Mapping<'_>> {
     let (offset_and_identity, rest) = rest.split_once_str("]: ")?;
     let (offset, identity) = split_first_word(offset_and_identity);
     let (protection, path) = split_first_word(rest);
+    let task = task(ids, "/")?;
+    // perf makes up the kernel's mappings, and states no protection for those that it gives a build ID.
+    let is_made_up = task.pid == KERNEL_PID && protection.starts_with(b"---");
     Some(Mapping {
-        task: task(ids, "/")?,
+        task,
         start: RuntimeAddress(hex(start)?),
         size: hex(size)?,
         offset: FileOffset(hex(offset)?),
-        is_executable: protection.contains(&b'x'),
+        is_executable: protection.contains(&b'x') || is_made_up,
         path,
         build_id: build_id(identity),
     })

@@ -76,6 +76,9 @@ pub(super) fn choose(
         }
     }
     if found.statistics.misfit_share() > MISFIT_LIMIT {
+        if binary.is_kernel && found.files.is_empty() {
+            return Err(unplaced_kernel_error(binary));
+        }
         return Err(misfit_error(binary, found.statistics.misfit_share()));
     }
     Ok(found)
@@ -169,6 +172,14 @@ fn misfit_error(binary: &Binary, share: f64) -> Error {
     );
     let fix = "pass the very build that was recorded, or record this one; print traces with --show-mmap-events";
     Error::new(problem).of_kind(ErrorKind::Mismatch).fix(fix)
+}
+
+fn unplaced_kernel_error(binary: &Binary) -> Error {
+    let problem = format!(
+        "the trace does not say where the kernel was loaded, and does not fit {} where that was linked",
+        binary.path.display()
+    );
+    Error::new(problem).of_kind(ErrorKind::Mismatch).remedy(Remedy::KernelAddresses)
 }
 
 fn other_build_error(binary: &Binary, recorded: &MappedFile) -> Error {

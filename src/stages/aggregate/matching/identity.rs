@@ -84,9 +84,8 @@ pub fn code_start(binary: &Binary, mapping: &Mapping, before: Option<RuntimeAddr
     if binary.module.is_some() {
         return Some(mapping.start);
     }
-    // The kernel's mapping starts at its text, and has an address in place of an offset.
     if mapping.is_kernel_image() {
-        return Some(mapping.start);
+        return Some(kernel_start(binary, mapping));
     }
     let base = binary.layout.base.0;
     let addresses = binary.layout.mapping_addresses(mapping.offset, mapping.size);
@@ -96,4 +95,15 @@ pub fn code_start(binary: &Binary, mapping: &Mapping, before: Option<RuntimeAddr
         .collect();
     let expected = if binary.is_position_independent { before } else { Some(RuntimeAddress(base)) };
     expected.filter(|expected| starts.contains(expected)).or(starts.first().copied())
+}
+
+/// KASLR moves the whole image by as much as it moves the symbol that the mapping names. Without that symbol, the
+/// mapping is taken to start at the code.
+fn kernel_start(binary: &Binary, mapping: &Mapping) -> RuntimeAddress {
+    let Some((name, moved)) = mapping.reference_symbol() else { return mapping.start };
+    match binary.kernel_notes.reference_symbols.iter().find(|(known, _)| known.as_bytes() == name) {
+        Some((_, linked)) => RuntimeAddress(moved.0.wrapping_sub(linked.0).wrapping_add(binary.layout.base.0)),
+        None if mapping.start.is_in_kernel() => mapping.start,
+        None => moved,
+    }
 }

@@ -15,7 +15,7 @@ use crate::formats::trace::Sample;
 use crate::model::counts::stacks::{StackEntry, StackId, Stacks};
 use crate::model::facts::statistics::Statistics;
 
-/// Stands for the call before a return address that follows none, as after a retpoline or a context switch.
+/// Stands for the call before a return address that follows none, as after a context switch.
 const NO_CALL: CodeAddress = CodeAddress::LIMIT;
 
 /// The default of `kernel.perf_event_max_stack`.
@@ -109,6 +109,9 @@ impl<'a> Callers<'a> {
                 }
             }
             if frame.is_external() {
+                if addresses.is_in_thunk(sample, index) {
+                    continue;
+                }
                 reaches_thread_start = true;
                 if !self.is_outside() {
                     self.levels.push(OUTSIDE);
@@ -180,6 +183,22 @@ impl<'a> Callers<'a> {
         } else if self.is_outside() {
             self.levels.pop();
         }
+    }
+
+    /// Goes back into an interrupt's handler, whose stack starts afresh.
+    pub fn undo_resume(&mut self) {
+        self.levels.push(OUTSIDE);
+    }
+
+    /// Goes back to the interrupted code. Returns whether its stack is known, as it is if it was resumed.
+    pub fn undo_interrupt(&mut self) -> bool {
+        let was_resumed = self.levels.len() > self.sampled_levels && self.is_outside();
+        if was_resumed {
+            self.levels.pop();
+        } else {
+            self.levels.clear();
+        }
+        was_resumed
     }
 
     #[inline]

@@ -72,11 +72,36 @@ impl<'a> Addresses<'a> {
     #[inline]
     pub fn frame(&self, sample: &Sample, index: usize) -> CodeAddress {
         let address = self.frame_byte(sample, index);
-        if !self.binary.code.class(address).is_instruction() {
-            return CodeAddress::EXTERNAL;
+        match self.binary.code.class(address) {
+            Class::Interior => return self.frame_in_site(address, index),
+            class if !class.is_instruction() => return CodeAddress::EXTERNAL,
+            _ => {}
         }
         let is_guessed = self.notation != Notation::Runtime && index != 0 && !self.is_named(sample, index);
         if is_guessed && self.binary.code.call_before(address).is_none() { CodeAddress::EXTERNAL } else { address }
+    }
+
+    /// A call that the kernel has shortened returns into the middle of its site.
+    fn frame_in_site(&self, address: CodeAddress, index: usize) -> CodeAddress {
+        match self.binary.code.site_around(address) {
+            Some(site) if index == 0 => site.start,
+            Some(site) => site.end,
+            None => CodeAddress::EXTERNAL,
+        }
+    }
+
+    #[inline]
+    pub fn is_in_thunk(&self, sample: &Sample, index: usize) -> bool {
+        matches!(self.binary.code.class(self.frame_byte(sample, index)), Class::Thunk | Class::Prefix)
+    }
+
+    /// The frames up to the innermost gate. The code beyond it was interrupted, and made no call.
+    pub fn frames_since_interrupt<'s>(&self, sample: &Sample<'s>) -> &'s [RuntimeAddress] {
+        let patches = self.binary.code.patches();
+        match (0..sample.frames.len()).find(|&index| patches.gate_at(self.frame_byte(sample, index)).is_some()) {
+            Some(gate) => &sample.frames[..=gate],
+            None => sample.frames,
+        }
     }
 
     /// The return address, if the frame at `index` is the last byte of a call.

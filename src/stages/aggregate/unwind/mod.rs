@@ -9,15 +9,19 @@
 //! ```
 //!
 //! For contexts, the entries are replayed backwards in time from the sample's call stack, which gives each step its own.
+//!
+//! The branches of a kernel, or of a program with retpolines, are first restored by [`patched`].
 
 mod callers;
 mod fit;
 mod frames;
+mod patched;
 mod skid;
 
 use callers::{Callers, Leaf};
 use fit::{Entry, Fit};
 use frames::Addresses;
+use patched::Restorer;
 
 use super::basic_events;
 use crate::base::add;
@@ -77,6 +81,8 @@ struct SampleCounter<'a> {
     cache: CounterCache,
     /// Absent if stacks are ignored.
     callers: Option<Callers<'a>>,
+    /// Absent if the code runs as the file has it.
+    restorer: Option<Restorer<'a>>,
     entries: Vec<Entry>,
     recent_leaves: Box<[CheckedLeaf]>,
 }
@@ -94,6 +100,7 @@ impl<'a> Unwinder<'a> {
             settings,
             cache: CounterCache::new(),
             callers: (!settings.ignores_stacks).then(|| Callers::new(binary, stacks)),
+            restorer: Restorer::new(&binary.code),
             entries: Vec::new(),
             recent_leaves: vec![CheckedLeaf { address: EXTERNAL, is_in_prologue: false }; 1 << LEAF_CACHE_BITS].into(),
         };
@@ -141,7 +148,12 @@ impl SampleCounter<'_> {
         fit: &mut Fit,
         counters: &Counters,
     ) -> Fate {
-        let ip = addresses.sampled(sample, load, fit.statistics);
+        let mut ip = addresses.sampled(sample, load, fit.statistics);
+        if self.binary.code.class(ip) == Class::Interior
+            && let Some(site) = self.binary.code.site_around(ip)
+        {
+            ip = site.start;
+        }
         let class = self.binary.code.class(ip);
         if class == Class::Interior {
             fit.note_misfit(ip);
@@ -192,12 +204,25 @@ impl SampleCounter<'_> {
             return Fate::WithStack;
         };
         self.entries.clear();
-        self.entries.extend(sample.branches.iter().filter_map(|&branch| fit.entry(branch, addresses)));
+        if let Some(restorer) = &mut self.restorer {
+            // A thunk has no frame, and a retpoline changes its own return address.
+            if addresses.is_in_thunk(&sample, index) {
+                return Fate::InPrologue;
+            }
+            restorer.restore(sample.branches, addresses, fit);
+            self.entries.extend(restorer.newest_entries());
+            sample.frames = addresses.frames_since_interrupt(&sample);
+        } else {
+            self.entries.extend(sample.branches.iter().filter_map(|&branch| fit.entry(branch, addresses)));
+        }
         callers.read(&sample, addresses, leaf, fit.statistics);
         if self.settings.repairs_skid {
             callers.undo_skid(&self.entries, leaf, fit.statistics, sample.count);
         }
-        replay(&self.entries, callers, &mut self.cache, fit, counters);
+        match &self.restorer {
+            Some(restorer) => restorer.replay(callers, &mut self.cache, fit, counters),
+            None => replay(&self.entries, callers, &mut self.cache, fit, counters),
+        }
         Fate::WithStack
     }
 
@@ -232,6 +257,11 @@ impl SampleCounter<'_> {
         fit: &mut Fit,
         counters: &Counters,
     ) {
+        if let Some(restorer) = &mut self.restorer {
+            restorer.restore(sample.branches, addresses, fit);
+            restorer.count_flat(stack, sample.count, &mut self.cache, counters);
+            return;
+        }
         let mut start = EXTERNAL;
         let mut found_in_cache = 0;
         for &branch in sample.branches.iter().rev() {

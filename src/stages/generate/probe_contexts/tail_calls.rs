@@ -85,7 +85,7 @@ impl TailCalls {
         let Some(function_of_symbol) = functions.function_at(symbol_start) else { return };
         let Some(to) = functions.containing(target) else { return };
         let may_be_tail_call = match code.class(source) {
-            Class::Call => {
+            Class::Call | Class::PatchedCall => {
                 push_if_new(self.callees.entry(source).or_default(), to.function);
                 return;
             }
