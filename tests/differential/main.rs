@@ -13,3 +13,4 @@ mod inputs;
 mod instructions;
 mod program;
 mod remarks;
+mod service;
