@@ -10,7 +10,9 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use super::inspect::InspectOptions;
 use super::options::Options;
 use super::record::RecordOptions;
+use super::tools::diff::DiffOptions;
 use super::tools::merge::MergeOptions;
+use super::tools::show::ShowOptions;
 use crate::base::error::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -20,7 +22,19 @@ Examples:
   profgen --binary app --perf perf.data   # writes app.prof
   clang -O2 -fprofile-sample-use=app.prof ...
 
-llvm-profgen's flags work too, with one dash or two; --help lists them all.";
+llvm-profgen's flags work too, with one dash or two.";
+
+/// `-h` fits a screen of 24 lines, so it has no headings.
+const SHORT_HELP: &str = "\
+{about}
+{usage-heading} {usage}
+
+{options}
+
+{subcommands}
+
+  perf record -b -g -- ./app && profgen --binary app --perf perf.data
+  clang -O2 -fprofile-sample-use=app.prof ...";
 
 /// Switches that LLVM does not have, and that so need not take a value.
 const OWN_SWITCHES: [&str; 3] = ["allow_empty", "ignore_build_id", "quiet"];
@@ -39,7 +53,7 @@ const LISTING_FLAGS: [&str; 5] = [
     name = "profgen",
     version,
     override_usage = "profgen --binary <FILE> --perf <FILE>... [OPTIONS]\n       profgen <COMMAND>",
-    after_help = EXAMPLES,
+    after_long_help = EXAMPLES,
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     args_override_self = true,
@@ -55,10 +69,14 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
-    /// Run a program and record branch samples, without LBR hardware, perf or root
+    /// Record a program without branch hardware, perf or root
     Record(RecordOptions),
     /// Show what traces hold, without any binary
     Inspect(InspectOptions),
+    /// Show a profile's summary, hottest functions, lines and callers
+    Show(ShowOptions),
+    /// Say how alike two profiles are, and which functions changed
+    Diff(DiffOptions),
     /// Add profiles, with weights or scaled to equal totals
     Merge(MergeOptions),
     /// Print completions for a shell
@@ -120,6 +138,9 @@ pub fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation, clap::
         if let Some(refusal) = refusal(&words) {
             return Err(clap::Error::raw(ErrorKind::UnknownArgument, refusal + "\n"));
         }
+    }
+    if !words.iter().any(|word| word == "--help") {
+        command = command.help_template(SHORT_HELP);
     }
     words.insert(0, "profgen".into());
     let matches = command.try_get_matches_from_mut(&words).map_err(explain_stray_word)?;

@@ -15,6 +15,7 @@ pub mod function;
 pub mod instruction;
 pub mod layout;
 pub mod module_name;
+pub mod overview;
 pub mod profile;
 pub mod recursion;
 pub mod settings;

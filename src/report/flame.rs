@@ -2,28 +2,32 @@
 //!
 //! A profile can have millions of contexts, and the page has to stay small. So the graph grows from the root, always by
 //! the widest frame that is still missing. Calls of one function from several places in its caller share a frame.
+//!
+//! A function that has no frame by then gets the way to its widest context, so that there is something to mark.
 
 use std::collections::BinaryHeap;
 
 use serde::{Serialize, Serializer};
 
-use super::display_name;
-use super::weights::Weights;
-use crate::base::intern::Interner;
+use super::functions::{Functions, RowId};
+use super::widest::ways_to_widest;
+use crate::base::id::IdVec;
 use crate::base::sum;
+use crate::model::overview::weights::Weights;
 use crate::model::profile::names::NameId;
 use crate::model::profile::tree::{NodeId, Tree};
 
-const MOST_FRAMES: usize = 10_000;
+/// The frames that are chosen by width alone.
+const WIDEST_FRAMES: usize = 10_000;
+const MOST_FRAMES: usize = 40_000;
 
 #[derive(Serialize)]
 pub struct Flame {
     total: u64,
-    names: Vec<String>,
     /// The widest come first, so that each follows its parent.
     frames: Vec<Frame>,
-    /// The total of the widest frame that was left out.
-    widest_omitted: Option<u64>,
+    /// The total of the widest frame that was left out, or 0 if none was.
+    widest_omitted: u64,
 }
 
 /// A position in [`Flame::frames`].
@@ -33,8 +37,7 @@ struct FrameId(usize);
 /// One box of the graph.
 struct Frame {
     parent: Option<FrameId>,
-    /// A position in [`Flame::names`].
-    name_index: u32,
+    function: RowId,
     total: u64,
     /// The count of the function's own code.
     own: u64,
@@ -43,7 +46,7 @@ struct Frame {
 /// A frame is written as an array, because the names of its fields would be most of the page.
 impl Serialize for Frame {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.parent, self.name_index, self.total, self.own).serialize(serializer)
+        (self.parent, self.function, self.total, self.own).serialize(serializer)
     }
 }
 
@@ -61,25 +64,30 @@ struct Candidate<'a> {
 }
 
 impl Flame {
-    pub fn of(weights: &Weights) -> Self {
+    pub fn of(weights: &Weights, functions: &Functions) -> Self {
+        let mut flame = Self { total: weights.total(Tree::ROOT), frames: Vec::new(), widest_omitted: 0 };
         let mut candidates = BinaryHeap::from(callees(weights, &[Tree::ROOT], None));
-        let mut frames = Vec::new();
-        let mut used_names = Interner::default();
-        while frames.len() < MOST_FRAMES
-            && let Some(Candidate { total, parent, name, nodes, .. }) = candidates.pop()
-        {
-            let id = FrameId(frames.len());
+        // A function without a row can have no frame.
+        let mut lacks_frame: IdVec<NameId, bool> =
+            weights.profile.names().ids().map(|name| functions.row_of(name).is_some()).collect();
+        let mut needed_nodes = None;
+
+        while let Some(Candidate { total, parent, name, nodes, .. }) = candidates.pop() {
+            let is_wanted = flame.frames.len() < WIDEST_FRAMES || {
+                let needed = needed_nodes.get_or_insert_with(|| ways_to_widest(weights, &lacks_frame));
+                flame.frames.len() < MOST_FRAMES && nodes.iter().any(|node| needed.contains(node))
+            };
+            let Some(function) = functions.row_of(name).filter(|_| is_wanted) else {
+                flame.widest_omitted = flame.widest_omitted.max(total);
+                continue;
+            };
+            let id = FrameId(flame.frames.len());
             let own = sum(nodes.iter().map(|&node| weights.own(node)));
-            frames.push(Frame { parent, name_index: used_names.intern(name), total, own });
+            flame.frames.push(Frame { parent, function, total, own });
+            lacks_frame[name] = false;
             candidates.extend(callees(weights, &nodes, Some(id)));
         }
-        let names = weights.profile.names();
-        Self {
-            total: weights.total(Tree::ROOT),
-            names: used_names.values().iter().map(|&name| display_name(names.get(name))).collect(),
-            frames,
-            widest_omitted: candidates.peek().map(|candidate| candidate.total),
-        }
+        flame
     }
 }
 

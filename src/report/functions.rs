@@ -1,89 +1,143 @@
-//! Takes the weighted tree, and gives the table of hot functions.
+//! Takes the weighted tree, and gives the page's functions, with the calls between them.
 //!
-//! Each is summed over all its contexts, which shows a function that is hot only because so many callers use it.
+//! If not all fit, those with the least total are left out. A total includes the function's own samples, so one figure
+//! bounds what is missing from both rankings, and from the graph.
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
+use bstr::ByteSlice;
+use foldhash::HashMap;
+use serde::{Serialize, Serializer};
 
-use super::display_name;
-use super::lines::{HotLines, Line};
-use super::weights::Weights;
-use crate::base::add;
+use super::lines::{HotLines, Lines};
 use crate::base::id::IdVec;
+use crate::diagnose::names::demangled;
+use crate::model::overview::calls::edges;
+use crate::model::overview::weights::Weights;
+use crate::model::overview::{FunctionSums, sum_functions};
 use crate::model::profile::names::NameId;
-use crate::model::profile::tree::{NodeId, Tree};
 
-const MOST_ROWS: usize = 500;
+/// What the rows may take of the page. Names of templates can be kilobytes long, so rows are not simply counted.
+const MOST_ROW_BYTES: usize = 2 << 20;
+/// About what a row takes besides its name and its lines.
+const FIGURE_BYTES: usize = 24;
+const MOST_CALLS: usize = 50_000;
 
 #[derive(Serialize)]
 pub struct Functions {
+    /// They are sorted by descending total.
     rows: Vec<Row>,
-    /// The number of functions that have counts but no row.
+    /// They are sorted by descending total, and then by the number of calls.
+    calls: Vec<Call>,
+    /// The number of functions that have samples but no row.
     omitted: usize,
-}
-
-#[derive(Serialize)]
-struct Row {
-    name: String,
-    #[serde(flatten)]
-    sums: Sums,
-    lines: Vec<Line>,
-}
-
-/// What all nodes of one function add up to.
-#[derive(Serialize, Clone, Copy, Default)]
-struct Sums {
-    /// The counts of the function's own code.
-    own: u64,
-    /// Those counts and the callees'.
-    total: u64,
-    /// The number of nodes in which the function's own code has counts.
-    contexts: u64,
-    /// How many nodes of the function the walk is inside at the moment.
+    /// The greatest total among them.
+    greatest_omitted: u64,
     #[serde(skip)]
-    open_calls: u32,
+    ids: IdVec<NameId, Option<RowId>>,
 }
 
-impl Functions {
-    pub fn of(weights: &Weights, lines: &HotLines) -> Self {
-        let names = weights.profile.names();
-        let mut by_name: IdVec<NameId, Sums> = vec![Sums::default(); names.len()].into();
-        add_callees(weights, Tree::ROOT, &mut by_name);
+/// A position in [`Functions::rows`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct RowId(usize);
 
-        let mut sampled = Vec::new();
-        for (name, sums) in by_name.into_iter_enumerated() {
-            if sums.total != 0 {
-                sampled.push((sums, names.get(name)));
-            }
-        }
-        sampled.sort_unstable_by_key(|&(sums, symbol)| (Reverse(sums.own), Reverse(sums.total), symbol));
+struct Row {
+    function: NameId,
+    name: String,
+    sums: FunctionSums,
+    /// How many callers and callees it has, whether or not the page has room for them.
+    callers: usize,
+    callees: usize,
+    /// They are absent if the page has no source lines at all.
+    lines: Option<Lines>,
+}
 
-        let mut rows = Vec::new();
-        for &(sums, symbol) in sampled.iter().take(MOST_ROWS) {
-            rows.push(Row { name: display_name(symbol), sums, lines: lines.of_function(symbol) });
-        }
-        let omitted = sampled.len() - rows.len();
-        Self { rows, omitted }
+struct Call {
+    caller: RowId,
+    callee: RowId,
+    total: u64,
+    calls: u64,
+}
+
+// Both are written as arrays, because the names of their fields would be much of the page.
+
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let FunctionSums { own, total, contexts } = self.sums;
+        (&self.name, own, total, contexts, self.callers, self.callees, &self.lines).serialize(serializer)
     }
 }
 
-/// Adds each node under `parent` to the sums of its function.
-fn add_callees(weights: &Weights, parent: NodeId, by_name: &mut IdVec<NameId, Sums>) {
-    for node in weights.children(parent) {
-        let name = weights.profile.tree.name(node);
-        let sums = &mut by_name[name];
-        let own = weights.own(node);
-        if own != 0 {
-            add(&mut sums.own, own);
-            sums.contexts += 1;
+impl Serialize for Call {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.caller, self.callee, self.total, self.calls).serialize(serializer)
+    }
+}
+
+impl Functions {
+    pub fn of(weights: &Weights, hot_lines: &HotLines) -> Self {
+        let names = weights.profile.names();
+        let sums = sum_functions(weights);
+        let mut sampled: Vec<NameId> = names.ids().filter(|&name| sums[name].total != 0).collect();
+        sampled.sort_unstable_by_key(|&name| (Reverse([sums[name].total, sums[name].own]), names.get(name)));
+
+        let mut rows = Vec::new();
+        let mut ids: IdVec<NameId, Option<RowId>> = vec![None; names.len()].into();
+        let mut bytes = 0;
+        for &function in &sampled {
+            if bytes >= MOST_ROW_BYTES {
+                break;
+            }
+            let name = demangled(names.get(function));
+            bytes += name.len() + FIGURE_BYTES;
+            ids[function] = Some(RowId(rows.len()));
+            let lines = hot_lines.of_function(names.get(function));
+            rows.push(Row { function, name, sums: sums[function], callers: 0, callees: 0, lines });
         }
-        // The outermost call of a recursion includes the others.
-        if sums.open_calls == 0 {
-            add(&mut sums.total, weights.total(node));
+
+        let omitted = &sampled[rows.len()..];
+        let greatest_omitted = omitted.first().map_or(0, |&name| sums[name].total);
+        let mut functions = Self { rows, calls: Vec::new(), omitted: omitted.len(), greatest_omitted, ids };
+        functions.tell_namesakes_apart(weights);
+        functions.add_calls(weights);
+        functions
+    }
+
+    pub fn row_of(&self, name: NameId) -> Option<RowId> {
+        self.ids[name]
+    }
+
+    /// Two symbols can demangle to one name, as the variants of a constructor do. Such a name gains its symbol.
+    fn tell_namesakes_apart(&mut self, weights: &Weights) {
+        let mut uses: HashMap<&str, usize> = HashMap::default();
+        for row in &self.rows {
+            *uses.entry(&row.name).or_default() += 1;
         }
-        sums.open_calls += 1;
-        add_callees(weights, node, by_name);
-        by_name[name].open_calls -= 1;
+        let is_shared: Vec<bool> = self.rows.iter().map(|row| uses[row.name.as_str()] > 1).collect();
+        for (row, is_shared) in self.rows.iter_mut().zip(is_shared) {
+            if is_shared {
+                row.name += &format!(" [{}]", weights.profile.names().get(row.function).as_bstr());
+            }
+        }
+    }
+
+    fn add_calls(&mut self, weights: &Weights) {
+        for edge in edges(weights, |_, _| true) {
+            let caller = self.row_of(edge.caller);
+            let callee = self.row_of(edge.callee);
+            if let Some(RowId(index)) = caller {
+                self.rows[index].callees += 1;
+            }
+            if let Some(RowId(index)) = callee {
+                self.rows[index].callers += 1;
+            }
+            if let Some((caller, callee)) = caller.zip(callee) {
+                self.calls.push(Call { caller, callee, total: edge.total, calls: edge.calls });
+            }
+        }
+        // The greater of the two counts decides what is kept, since either may be all that the profile has of a call.
+        self.calls.sort_unstable_by_key(|call| (Reverse(call.total.max(call.calls)), call.caller, call.callee));
+        self.calls.truncate(MOST_CALLS);
+        self.calls.sort_by_key(|call| Reverse([call.total, call.calls]));
     }
 }

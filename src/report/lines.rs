@@ -29,6 +29,8 @@ const PATH_COMPONENTS: usize = 3;
 pub struct HotLines {
     /// The key is what [`function_key`] makes of a symbol.
     by_function: HashMap<Vec<u8>, FunctionLines>,
+    /// Whether every executed instruction was looked up.
+    is_complete: bool,
     /// A sentence that says how much the lines cover, or why there are none.
     pub note: String,
 }
@@ -40,6 +42,20 @@ type FunctionLines = HashMap<Option<SourceLine>, u64>;
 struct SourceLine {
     file: String,
     line: u32,
+}
+
+/// What the page says of one function.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lines {
+    /// The hottest come first.
+    Hottest(Vec<Line>),
+    /// The compiler gave its instructions no line.
+    Unnumbered,
+    /// It is the innermost function of no executed instruction.
+    NoCode,
+    /// The same, of the instructions that were looked up.
+    NoHotCode,
 }
 
 /// A line as the page shows it.
@@ -58,12 +74,21 @@ impl HotLines {
     }
 
     pub fn absent(cause: impl std::fmt::Display) -> Self {
-        Self { by_function: HashMap::default(), note: format!("There are no source lines: {cause}.") }
+        Self {
+            by_function: HashMap::default(),
+            is_complete: false,
+            note: format!("There are no source lines: {cause}."),
+        }
     }
 
-    /// The hottest lines of a function, hottest first.
-    pub fn of_function(&self, symbol: &[u8]) -> Vec<Line> {
-        let Some(counts) = self.by_function.get(function_key(symbol)) else { return Vec::new() };
+    /// Gives nothing if no function has lines.
+    pub fn of_function(&self, symbol: &[u8]) -> Option<Lines> {
+        if self.by_function.is_empty() {
+            return None;
+        }
+        let Some(counts) = self.by_function.get(function_key(symbol)) else {
+            return Some(if self.is_complete { Lines::NoCode } else { Lines::NoHotCode });
+        };
         let function_count = sum(counts.values().copied());
 
         let mut known_lines = Vec::new();
@@ -79,7 +104,7 @@ impl HotLines {
             let share = count as f32 / function_count as f32;
             hottest.push(Line { file: shorten_path(&source.file).to_owned(), line: source.line, share });
         }
-        hottest
+        Some(if hottest.is_empty() { Lines::Unnumbered } else { Lines::Hottest(hottest) })
     }
 
     fn look_up(binary: &Binary, sampled: &SampledCode) -> Result<Self> {
@@ -87,6 +112,7 @@ impl HotLines {
         let executed_in = |span: &Span| span.count.saturating_mul(binary.code.count_instructions(span.range.clone()));
         let executed = sum(spans.iter().map(executed_in));
         let mut instructions = first_instructions(binary, &spans);
+        let is_complete = instructions.len() < MOST_INSTRUCTIONS;
         // In address order, the DWARF's pages are read once.
         instructions.sort_unstable();
 
@@ -103,7 +129,7 @@ impl HotLines {
             add(&mut covered, count);
         }
         let note = format!("Source lines cover {} of the executed instructions.", percent(covered, executed));
-        Ok(Self { by_function, note })
+        Ok(Self { by_function, is_complete, note })
     }
 }
 

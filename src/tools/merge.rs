@@ -7,23 +7,23 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
 use foldhash::HashMap;
 use serde::Serialize;
 
+use super::function::FunctionName;
 use super::kind::Kind;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::{add, sum};
-use crate::diagnose::names::demangled;
 use crate::diagnose::stored::fix_for;
 use crate::diagnose::warning::Warning;
 use crate::diagnose::{Printable, counted, percent, thousands};
 use crate::formats::codec::Stored;
 use crate::model::compat::Compat;
+use crate::model::overview::weights::Weights;
 use crate::model::profile::Profile;
 use crate::model::profile::addition::{Conflict, Mismatch, Weight};
 use crate::model::profile::names::NameId;
-use crate::model::profile::summary::Summary;
+use crate::model::profile::tree::Tree;
 use crate::model::settings::Format;
 
 #[derive(Clone)]
@@ -38,16 +38,16 @@ pub struct Account {
     inputs: Vec<InputAccount>,
     pub output: String,
     kind: Kind,
-    /// The sum of all execution counts.
+    /// The sum of the functions' totals.
     total: u64,
 }
 
 #[derive(Serialize)]
 struct InputAccount {
     path: String,
-    /// The sum of its execution counts, before they were weighted.
+    /// The same, before it was weighted.
     total: u64,
-    /// What they were multiplied by, any scaling included.
+    /// What its counts were multiplied by, any scaling included.
     weight: f64,
     /// The greatest first.
     conflicts: Vec<LeftOut>,
@@ -56,8 +56,8 @@ struct InputAccount {
 /// A function whose counts were left out, because an earlier input has another version of it.
 #[derive(Serialize)]
 struct LeftOut {
-    name: String,
-    symbol: String,
+    #[serde(flatten)]
+    function: FunctionName,
     /// The sum of the totals that the file gives it in those places.
     samples: u64,
 }
@@ -95,7 +95,7 @@ pub fn merge(inputs: &[Input], equal_totals: bool, warnings: &mut Vec<Warning>) 
 }
 
 fn total_of(profile: &Profile) -> u64 {
-    Summary::of(profile, false).sum
+    Weights::of(profile).total(Tree::ROOT)
 }
 
 struct Merger<'a> {
@@ -150,7 +150,7 @@ impl<'a> Merger<'a> {
                 let added = added.map_err(|mismatch| self.refusal(mismatch, path, &stored.profile))?;
                 self.has_saturated |= added.has_saturated;
                 conflicts = by_function(&added.conflicts, &stored.profile);
-                warnings.extend(conflict_warning(path, &conflicts, &stored.profile));
+                warnings.extend(conflict_warning(path, &conflicts, total));
             }
             self.first.get_or_insert(path);
         }
@@ -213,23 +213,20 @@ fn by_function(conflicts: &[Conflict], profile: &Profile) -> Vec<LeftOut> {
     for conflict in conflicts {
         add(totals.entry(conflict.function).or_default(), conflict.total);
     }
-    let mut totals: Vec<(&[u8], u64)> =
-        totals.into_iter().map(|(name, total)| (profile.names().get(name), total)).collect();
-    totals.sort_unstable_by_key(|&(symbol, total)| (Reverse(total), symbol));
-    let left_out =
-        |(symbol, samples)| LeftOut { name: demangled(symbol), symbol: symbol.to_str_lossy().into(), samples };
-    totals.into_iter().map(left_out).collect()
+    let names = profile.names();
+    let mut totals: Vec<(NameId, u64)> = totals.into_iter().collect();
+    totals.sort_unstable_by_key(|&(name, total)| (Reverse(total), names.get(name)));
+    totals.into_iter().map(|(name, samples)| LeftOut { function: FunctionName::of(names, name), samples }).collect()
 }
 
-fn conflict_warning(path: &Path, conflicts: &[LeftOut], profile: &Profile) -> Option<Warning> {
+fn conflict_warning(path: &Path, conflicts: &[LeftOut], total: u64) -> Option<Warning> {
     let greatest = conflicts.first()?;
-    let all = sum(profile.top_level().into_iter().map(|node| profile.total(node)));
     let message = format!(
         "{} of {} is left out, since an earlier input has another version of {}; the greatest: {}",
-        percent(sum(conflicts.iter().map(|conflict| conflict.samples)), all),
+        percent(sum(conflicts.iter().map(|conflict| conflict.samples)), total),
         path.display(),
         counted(conflicts.len() as u64, "function"),
-        greatest.name
+        greatest.function.name
     );
     Some(Warning::new("conflicting-checksums", message, "name the newest build's profile first; --json lists them all"))
 }

@@ -3,13 +3,18 @@
 //!
 //! Profiles are walked by recursion, so a tool runs on the workers of [`crate::pipeline::with_threads`].
 
+pub mod diff;
+pub mod function;
 pub mod kind;
 pub mod merge;
+pub mod show;
 
+use std::fmt;
 use std::path::Path;
 
 use crate::base::error::Result;
 use crate::diagnose::stored::doubt_warning;
+use crate::diagnose::thousands;
 use crate::diagnose::warning::Warning;
 use crate::formats::codec::{self, Stored};
 use crate::io::input::Source;
@@ -24,4 +29,9 @@ pub fn read(path: &Path, warnings: &mut Vec<Warning>) -> Result<Stored> {
     let stored = codec::read(source, Compat::OFF.new_names())?;
     warnings.extend(stored.doubt.map(|doubt| doubt_warning(&name, doubt)));
     Ok(stored)
+}
+
+/// The last line of a list that was cut.
+fn write_rest(f: &mut fmt::Formatter, rest: usize) -> fmt::Result {
+    if rest == 0 { Ok(()) } else { writeln!(f, "and {} more; --top lists them", thousands(rest as u64)) }
 }

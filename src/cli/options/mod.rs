@@ -90,7 +90,7 @@ pub struct OutputOptions {
     #[arg(long, hide_short_help = true)]
     pub allow_empty: bool,
 
-    /// Write an HTML page: the account, a flame graph, hot functions
+    /// Write an HTML page with a flame graph
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
 
@@ -156,7 +156,7 @@ pub struct BinaryOptions {
     /// The debug file of a stripped binary
     ///
     /// Without it, profgen looks under the build ID and for the name in .gnu_debuglink.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
     pub debug_binary: Option<PathBuf>,
 
     /// Look for debug files here before /usr/lib/debug; may repeat
@@ -226,14 +226,15 @@ pub struct UnsymbolizedOptions {
 pub struct RunOptions {
     /// Worker threads [default: one per core]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=limits::JOBS))]
+    #[arg(hide_short_help = true)]
     pub jobs: Option<u16>,
 
     /// Print only warnings and errors
-    #[arg(short, long)]
+    #[arg(short, long, hide_short_help = true)]
     pub quiet: bool,
 
     /// Print each stage's time and memory
-    #[arg(long, alias = "time-profgen")]
+    #[arg(long, alias = "time-profgen", hide_short_help = true)]
     pub time: bool,
 
     /// List the items behind each warning

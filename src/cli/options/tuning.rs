@@ -9,7 +9,7 @@ use crate::model::settings::{GenerateSettings, PreinlineSettings, RefineSettings
 #[command(next_help_heading = "Generating")]
 pub struct GenerateOptions {
     /// Write a flat profile despite call stacks
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     pub ignore_stack_samples: bool,
 
     /// Write the profile of this release of llvm-profgen, 22 or 23, faults included; alone, the flag means 22

@@ -54,7 +54,7 @@ pub fn run(options: MergeOptions) -> Result<()> {
     let output = options.output.open(&[], &options.printing)?;
 
     let mut warnings = Vec::new();
-    let mut account = with_threads(None, || {
+    let mut account = with_threads(super::THREADS, || {
         let (sum, account) = merge(&inputs, options.equal_totals, &mut warnings)?;
         options.output.write(output, &sum, &mut warnings)?;
         Ok(account)

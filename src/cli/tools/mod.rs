@@ -1,12 +1,21 @@
 //! The command lines of the tools on finished profiles. Each has a file with its options and a `run`.
 
+pub mod diff;
 pub mod merge;
 mod output;
 mod printing;
+pub mod show;
 
 use std::path::PathBuf;
 
 use crate::base::error::{Error, ErrorKind, Result};
+
+/// A profile is read in order, so further workers would add their memory and little else.
+const THREADS: Option<usize> = Some(1);
+
+fn parse_rows(word: &str) -> Result<usize, &'static str> {
+    if word == "all" { Ok(usize::MAX) } else { word.parse().map_err(|_| "expected a number, or `all`") }
+}
 
 /// A second reading would find nothing, and take that for an empty profile.
 fn check_stdin_once<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {

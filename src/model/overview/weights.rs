@@ -1,7 +1,7 @@
 //! Takes a profile, nested or of contexts, and gives it as one tree in which every count appears once.
 //!
-//! A nested profile's totals include the inlinees, and those of contexts do not include the callees. The flame graph
-//! and the table need not know which they have.
+//! A nested profile's totals include the inlinees, and those of contexts do not include the callees. Those who walk
+//! this tree need not know which they have.
 
 use crate::base::id::IdVec;
 use crate::base::{add, sum};
@@ -33,10 +33,23 @@ impl<'a> Weights<'a> {
 
     /// Leaves out the inlinees that an earlier run copied into their function's own profile.
     pub fn children(&self, node: NodeId) -> impl Iterator<Item = NodeId> + use<'a> {
-        let Profile { tree, structure, .. } = self.profile;
-        let has_inlinees = *structure == Structure::Nested && node != Tree::ROOT;
-        let is_copied = move |child| has_inlinees && tree.has_attribute(child, attribute::DUPLICATED_INTO_BASE);
-        tree.children(node).filter(move |&child| !is_copied(child))
+        let profile = self.profile;
+        profile.tree.children(node).filter(move |&child| !is_copied(profile, node, child))
+    }
+
+    /// The inlinees that [`Self::children`] leaves out.
+    pub fn copied_children(&self, node: NodeId) -> impl Iterator<Item = NodeId> + use<'a> {
+        let profile = self.profile;
+        profile.inlinees(node).filter(move |&child| is_copied(profile, node, child))
+    }
+
+    /// Visits the nodes under the root, parents first.
+    pub fn for_each_node(&self, visit: &mut impl FnMut(NodeId)) {
+        let mut pending: Vec<NodeId> = self.children(Tree::ROOT).collect();
+        while let Some(node) = pending.pop() {
+            visit(node);
+            pending.extend(self.children(node));
+        }
     }
 
     /// Fills in the totals of the node and of all below it.
@@ -48,4 +61,9 @@ impl<'a> Weights<'a> {
         }
         self.totals[node] = total;
     }
+}
+
+fn is_copied(profile: &Profile, parent: NodeId, child: NodeId) -> bool {
+    let is_inlinee = profile.structure == Structure::Nested && parent != Tree::ROOT;
+    is_inlinee && profile.tree.has_attribute(child, attribute::DUPLICATED_INTO_BASE)
 }
