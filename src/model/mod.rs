@@ -6,6 +6,7 @@
 //! | [`facts`] | aggregate | diagnose |
 //! | [`symbols`] | symbolize | generate, refine |
 //! | [`profile`] | generate | refine, write |
+//! | [`overview`] | a finished profile | the report, the tools |
 //! | [`unsymbolized`], [`tallies`] | generate | write |
 
 pub mod compat;

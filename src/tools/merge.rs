@@ -193,7 +193,11 @@ impl<'a> Merger<'a> {
                 "the sum is pre-inlined and {} is not, so the compiler may not inline the calls that only it has",
                 path.display()
             );
-            warnings.push(Warning::new("mixed-preinlining", message, "make all inputs with call stacks, or none"));
+            warnings.push(Warning::new(
+                "mixed-preinlining",
+                message,
+                "make all inputs with call stacks and the same flags",
+            ));
         }
         let account =
             Account { inputs: self.inputs, output: String::new(), kind: Kind::of(profile), total: total_of(profile) };

@@ -23,3 +23,4 @@ mod several_binaries;
 mod shards;
 mod statistics;
 mod stored;
+mod tools;

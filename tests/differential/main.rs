@@ -11,6 +11,7 @@ mod disturbed;
 mod flags;
 mod inputs;
 mod instructions;
+mod merge;
 mod program;
 mod remarks;
 mod service;

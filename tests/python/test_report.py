@@ -1,83 +1,12 @@
 """The page of --report, in headless Chromium."""
 
-import os
 import re
-import shutil
-import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
-from support import PROFGEN, TESTDATA
-
-DEMO = TESTDATA / "demo"
-BINARY, TRACE = f"--binary={DEMO / 'demo'}", f"--perf={DEMO / 'perf.script'}"
-
-# Each context is a profile of its own, so the whole is 1,000 and a count of 10 is 1%.
-CONTEXTS = """\
-[main]:100:1
- 1: 100
-[main:1 @ _ZN3Map4findEi]:200:1
- 1: 200
-[main:2 @ _ZN3Map4findEi]:50:1
- 1: 50
-[main:1 @ _ZN3Map4findEi:1 @ _Zlt1AS_]:400:1
- 1: 400
-[main:3 @ walk]:130:1
- 1: 130
-[main:3 @ walk:1 @ walk]:120:1
- 1: 120
-"""
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, chromium_sandbox=os.geteuid() != 0, args=["--disable-gpu", "--disable-quic"]
-        )
-
-
-@pytest.fixture
-def page(browser: Browser, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Page]:
-    """Fails the test if the page logs an error, breaks its policy, opens a dialog or requests anything but itself."""
-    monkeypatch.chdir(tmp_path)
-    events: list[str] = []
-    with browser.new_page() as page:
-        page.on("request", lambda request: events.append(request.url))
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", lambda error: events.append(error.message))
-        page.on("dialog", lambda dialog: events.append(dialog.message))
-        yield page
-    assert events == [(tmp_path / "report.html").as_uri()]
-
-
-def open_report(page: Page, *flags: str) -> None:
-    subprocess.run([PROFGEN, "--report=report.html", *flags], check=True)
-    page.goto(Path("report.html").absolute().as_uri())
-
-
-def open_profile(page: Page, text: str, *flags: str) -> None:
-    Path("input.txt").write_text(text)
-    open_report(page, BINARY, "--llvm-sample-profile=input.txt", *flags)
-
-
-def frame(page: Page, name: str) -> Locator:
-    return page.locator("#flame").get_by_role("button", name=name, exact=True)
-
-
-def width(page: Page, name: str) -> int:
-    """In hundredths of the graph."""
-    box, whole = frame(page, name).bounding_box(), page.locator(".frames").bounding_box()
-    assert box and whole
-    return round(100 * box["width"] / whole["width"])
-
-
-def column(page: Page, number: int) -> Locator:
-    return page.locator(f"#functions tr:visible td:nth-child({number})")
+from playwright.sync_api import Page, expect
+from report_page import BINARY, CONTEXTS, DEMO, TRACE, column, frame, open_profile, open_report, open_stored, width
+from support import TESTDATA
 
 
 def test_the_account_of_a_healthy_run(page: Page) -> None:
@@ -147,6 +76,8 @@ def test_symbols_stay_text(page: Page) -> None:
     open_profile(page, "".join(f"{name}:{90 - index}:1\n 1: {90 - index}\n" for index, name in enumerate(names)))
     expect(page.locator(".frame")).to_have_text(["all", *names])
     expect(column(page, 1)).to_have_text(names)
+    column(page, 1).first.click()
+    expect(page.locator(".whole-name")).to_have_text(names[0])
 
 
 def test_paths_stay_text(page: Page) -> None:
@@ -162,8 +93,11 @@ def test_paths_stay_text(page: Page) -> None:
 def test_a_large_profile_is_cut_and_says_so(page: Page) -> None:
     open_profile(page, "".join(f"f{count}{'x' * 400}:{count}:1\n 1: {count}\n" for count in range(1, 12_001)))
     assert Path("report.html").stat().st_size < 3_000_000
-    expect(page.locator("#flame")).to_contain_text("Only the 10,000 widest frames")
-    expect(page.locator("#functions")).to_contain_text("11,500 functions")
+    # A row takes about 430 bytes of the 2 MiB. The greatest that is left out has 7,116 of 72,006,000.
+    expect(page.locator("#figures")).to_contain_text("Functions12,000")
+    expect(page.locator("#functions")).to_contain_text("room for 4,884 of the 12,000 functions")
+    expect(page.locator("#functions")).to_contain_text("None of the other 7,116 has a total above 0.0099%")
+    expect(page.locator("#flame")).to_contain_text("None of the others has more than 0.0099%")
     expect(column(page, 1).first).to_contain_text("f12000x")
 
 
@@ -187,3 +121,12 @@ def test_unsymbolized_counters_have_only_an_account(page: Page) -> None:
 def test_an_empty_profile(page: Page) -> None:
     open_profile(page, "main:0:0\n 1: 0\n", "--allow-empty")
     expect(page.locator("body")).to_contain_text("The profile has no counts")
+
+
+def test_the_page_of_a_stored_profile(page: Page) -> None:
+    open_stored(page, CONTEXTS.rstrip())
+    expect(page.locator("header")).to_contain_text("line-based, unnested contexts · input.txt")
+    expect(page.locator("#warnings")).to_contain_text("no line end")
+    expect(page.locator("#figures")).to_contain_text("Total1,000")
+    expect(page.locator("#functions")).to_contain_text("a stored profile has no addresses")
+    assert width(page, "Map::find(int)") == 65

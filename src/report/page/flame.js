@@ -3,6 +3,8 @@
 const ROW_PIXELS = 19;
 /** A box is at least this wide, so that a mark shows and can be clicked. */
 const LEAST_PIXELS = { plain: 2, marked: 4 };
+/** As a share of the view. A piece of one letter would only be noise. */
+const NARROWEST_LABEL = 0.02;
 const FLAME_HINT =
   "Click a frame or press Enter to select it and zoom in. Arrow keys move, and Escape zooms out. " +
   "A striped box stands for frames that are too narrow to draw.";
@@ -50,6 +52,7 @@ function flameGraph(root, { frames, widest_omitted }, tools, onSelect) {
       makeTabStop(canvas, node);
     };
     node.classList.toggle("group", Boolean(box.members));
+    node.classList.toggle("narrow", box.total < view.total * NARROWEST_LABEL);
     node.classList.toggle("above", box.depth < view.depth);
     node.classList.toggle("selected", isSelected(box));
     if (isMatch) node.classList.add(isMatch(box) ? "match" : "other");

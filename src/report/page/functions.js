@@ -3,8 +3,8 @@
 const COLUMNS = { name: "Function", own: "Self", total: "Total", contexts: "Contexts" };
 const WHY_NO_LINES = {
   unnumbered: "its instructions have no line",
-  no_code: "no executed instruction is its own",
-  no_hot_code: "no hot instruction is its own",
+  no_code: "no instruction of its own ran",
+  no_hot_code: "no hot instruction of its own",
 };
 
 function sourceLine({ file, line, share }) {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::Row;
@@ -10,9 +11,11 @@ use crate::base::add;
 use crate::model::overview::FunctionSums;
 use crate::model::overview::calls::{Edge, edges};
 use crate::model::overview::weights::Weights;
+use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{NameId, Names};
 use crate::model::profile::samples::Counted;
+use crate::model::profile::tree::{NodeId, Tree};
 use crate::tools::function::FunctionName;
 
 /// The JSON. A field is never removed or given another meaning.
@@ -66,8 +69,11 @@ impl Detail {
         let callers = edges.iter().copied().filter(|edge| edge.callee == name).collect();
         let callees = edges.iter().copied().filter(|edge| edge.caller == name).collect();
 
+        let mut walk =
+            LocationWalk { weights, function: name, locations: BTreeMap::new(), open_calls: HashSet::default() };
+        walk.visit_children(Tree::ROOT, false);
         let mut lines = Vec::new();
-        for (Location { line, discriminator }, sums) in sum_locations(weights, name) {
+        for (Location { line, discriminator }, sums) in walk.locations {
             let callees = Neighbours::of(names, sums.callees.into_values().collect(), |edge| edge.callee, usize::MAX);
             lines.push(Line { line, discriminator, count: sums.count, callees: callees.hottest });
         }
@@ -98,26 +104,52 @@ impl LocationSums {
     }
 }
 
-fn sum_locations(weights: &Weights, name: NameId) -> BTreeMap<Location, LocationSums> {
-    let profile = weights.profile;
-    let mut locations: BTreeMap<Location, LocationSums> = BTreeMap::new();
-    weights.for_each_node(&mut |node| {
-        if profile.tree.name(node) != name {
-            return;
+/// Sums the nodes of one function by location.
+struct LocationWalk<'a> {
+    weights: &'a Weights<'a>,
+    function: NameId,
+    locations: BTreeMap<Location, LocationSums>,
+    /// The function's calls that the walk is inside. The outermost call of a recursion includes the others.
+    open_calls: HashSet<Frame>,
+}
+
+impl LocationWalk<'_> {
+    fn visit_children(&mut self, parent: NodeId, is_in_function: bool) {
+        let weights = self.weights;
+        let tree = &weights.profile.tree;
+        for child in weights.children(parent) {
+            let is_outermost = is_in_function && self.open_calls.insert(tree.frame(child));
+            if is_outermost {
+                self.add_callee(child, weights.total(child));
+            }
+            let is_function = tree.name(child) == self.function;
+            if is_function {
+                self.add_node(child);
+            }
+            self.visit_children(child, is_function);
+            if is_outermost {
+                self.open_calls.remove(&tree.frame(child));
+            }
         }
+    }
+
+    fn add_node(&mut self, node: NodeId) {
+        let profile = self.weights.profile;
         for entry in profile.samples(node).into_iter().flat_map(|samples| samples.entries()) {
-            let sums = locations.entry(entry.location).or_default();
+            let sums = self.locations.entry(entry.location).or_default();
             match entry.counted {
                 Counted::Executions => add(&mut sums.count, entry.count),
-                Counted::Calls(callee) => add(&mut sums.edge(name, callee).calls, entry.count),
+                Counted::Calls(callee) => add(&mut sums.edge(self.function, callee).calls, entry.count),
                 Counted::Vtable(_) => {}
             }
         }
-        let copies = weights.copied_children(node).map(|copy| (copy, profile.total(copy)));
-        for (child, total) in weights.children(node).map(|child| (child, weights.total(child))).chain(copies) {
-            let (callee, call) = profile.tree.frame(child);
-            add(&mut locations.entry(call).or_default().edge(name, callee).total, total);
+        for copy in self.weights.copied_children(node) {
+            self.add_callee(copy, profile.total(copy));
         }
-    });
-    locations
+    }
+
+    fn add_callee(&mut self, node: NodeId, total: u64) {
+        let (callee, call) = self.weights.profile.tree.frame(node);
+        add(&mut self.locations.entry(call).or_default().edge(self.function, callee).total, total);
+    }
 }
