@@ -15,3 +15,4 @@ mod merge;
 mod program;
 mod remarks;
 mod service;
+mod retpolines;
