@@ -12,9 +12,8 @@ fn calls_of(name: &str, profile: &str) -> Option<f64> {
 
 fn assert_calls_keep_their_targets(compiler: &str, thunk: &str) {
     let program = Program::recorded(&format!("{compiler} programs/indirect.c -o program; has {thunk} nm program"));
-    let profile = |flags: &str| {
-        String::from_utf8(program.profgen(&format!("{RECORDED} --format=text {flags}")).profile).unwrap()
-    };
+    let profile =
+        |flags: &str| String::from_utf8(program.profgen(&format!("{RECORDED} --format=text {flags}")).profile).unwrap();
 
     let flat = profile(FLAT);
     let ratio = calls_of("often", &flat).expect(&flat) / calls_of("seldom", &flat).expect(&flat);
@@ -24,7 +23,10 @@ fn assert_calls_keep_their_targets(compiler: &str, thunk: &str) {
     let of_callees = contexts.lines().filter(|line| line.contains("often]") || line.contains("seldom]"));
     let counted: Vec<_> = of_callees.filter(|heading| !heading.contains("]:0:")).collect();
     assert_eq!(counted.len(), 2, "{contexts}");
-    assert!(counted.iter().all(|heading| heading.starts_with("[main:") && heading.contains("@ dispatch:1")), "{contexts}");
+    assert!(
+        counted.iter().all(|heading| heading.starts_with("[main:") && heading.contains("@ dispatch:1")),
+        "{contexts}"
+    );
 
     program.compare(&format!("{RECORDED} --format=text {FLAT}"));
 }

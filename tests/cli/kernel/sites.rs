@@ -71,6 +71,12 @@ fn a_site_counts_once_however_it_branches_within_itself() {
     assert_counts("gains_call", calls_and_jumps, CALLS_LEAF);
 }
 
+/// The loop that refills the return predictor is as long as a sample.
+#[test]
+fn a_sample_can_lie_wholly_in_a_site() {
+    assert_nothing_dropped(&VMLINUX.flat("gains_call+6 > gains_call+3, gains_call+6 > gains_call+3", "--allow-empty"));
+}
+
 #[test]
 fn a_call_through_a_retpoline_has_its_real_target() {
     let rest = "leaf, leaf+1 > retpoline+7, retpoline+8";
@@ -150,6 +156,22 @@ fn the_account_names_what_it_drops() {
         "ranges   5 read, 2 used (40.00%)\ndropped  1 with an end inside an instruction, 1 backwards or through a \
          branch, 1 with one end outside the binary",
     ]);
+}
+
+#[test]
+fn the_statistics_have_the_account() {
+    let branches = format!(
+        "user > entry_SYSCALL_64, entry_SYSCALL_64 > retpoline, retpoline+1 > {RETPOLINE} > leaf, leaf+1 > caller+1, \
+         caller+4 > leaf"
+    );
+    let outcome = VMLINUX.flat(&branches, "--stats-json /dev/stderr --quiet");
+    let statistics: serde_json::Value =
+        serde_json::from_str(&outcome.stderr[outcome.stderr.find('{').unwrap()..]).unwrap();
+    let expected = serde_json::json!({
+        "branches": { "read": 7, "used": 6, "misfit": 1, "at_patch_sites": 1, "in_thunks": 2, "of_interrupts": 1 },
+        "ranges": { "read": 6, "used": 5, "misfit": 1, "impossible": 0, "cut_off": 0 },
+    });
+    assert_eq!(statistics["profiles"][0]["patched_code"], expected);
 }
 
 /// Counts that were stored without the corrections have thunks, and addresses inside sites.

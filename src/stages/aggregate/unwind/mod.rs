@@ -176,7 +176,10 @@ impl SampleCounter<'_> {
         counters: &Counters,
     ) -> Fate {
         let is_internal = |address| addresses.is_instruction(address);
-        if !sample.branches.iter().any(|branch| is_internal(branch.to) || is_internal(branch.from)) {
+        let is_patched = |restorer: &Restorer| restorer.is_in_patches(sample.branches, addresses);
+        let is_in_binary = sample.branches.iter().any(|branch| is_internal(branch.to) || is_internal(branch.from))
+            || self.restorer.as_ref().is_some_and(is_patched);
+        if !is_in_binary {
             // For another build, that can be all samples; the branches must still be seen not to fit.
             for &branch in sample.branches {
                 fit.entry(branch, addresses);

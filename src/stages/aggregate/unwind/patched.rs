@@ -89,6 +89,12 @@ impl<'a> Restorer<'a> {
         (!patches.is_empty()).then(|| Self { code, patches, transfers: Vec::new(), counts: Restored::default() })
     }
 
+    /// Whether any branch starts in a site or a thunk. A loop there can fill a whole sample.
+    pub fn is_in_patches(&self, branches: &[Branch], addresses: Addresses) -> bool {
+        let mut sources = branches.iter().map(|branch| self.source(branch.from, addresses));
+        sources.any(|source| source.is_moved || source.is_in_thunk())
+    }
+
     /// Takes a sample's branches, newest first.
     pub fn restore(&mut self, mut branches: &[Branch], addresses: Addresses, fit: &mut Fit) {
         self.transfers.clear();
