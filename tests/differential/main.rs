@@ -14,5 +14,5 @@ mod instructions;
 mod merge;
 mod program;
 mod remarks;
-mod service;
 mod retpolines;
+mod service;
