@@ -24,6 +24,17 @@ impl<T> Default for Interner<T> {
 }
 
 impl<T: Hash + Eq> Interner<T> {
+    /// Numbers values that are known to be distinct, and takes over their vector.
+    pub fn of_distinct(values: Vec<T>) -> Self {
+        let hasher = RandomState::default();
+        let mut index = HashTable::with_capacity(values.len());
+        let hash = |&id: &u32| hasher.hash_one(&values[id as usize]);
+        for id in 0..values.len() as u32 {
+            index.insert_unique(hash(&id), id, hash);
+        }
+        Self { values, index, hasher }
+    }
+
     /// The number of `value`, which is added if it is new.
     #[inline]
     pub fn intern(&mut self, value: T) -> u32 {

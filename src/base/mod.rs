@@ -7,6 +7,7 @@ pub mod id;
 pub mod intern;
 pub mod limits;
 pub mod memory;
+pub mod parallel;
 pub mod text;
 pub mod varint;
 pub mod watcher;

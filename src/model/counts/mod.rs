@@ -26,6 +26,17 @@ pub struct Counts {
     pub vtable_loads: Vec<VtableLoads>,
 }
 
+impl Counts {
+    /// Whether any counter can be under [`stacks::StackId::NAMED`] or a stack above it.
+    pub fn has_named_contexts(&self) -> bool {
+        let has_empty_context = |partition: &PackedCounters| {
+            let mut roots = partition.by_stack().map(|(stack, _)| stack).take_while(|stack| stack.is_root());
+            roots.any(|root| root == stacks::StackId::NAMED)
+        };
+        self.named_frames.iter().next().is_some() || self.counters.iter().any(has_empty_context)
+    }
+}
+
 id_type! {
     /// A frame in [`NamedFrames`].
     pub NamedFrameId

@@ -3,10 +3,15 @@
 //! The tree is arranged by caller, but the summary and the pre-inliner go function by function. The lists share one
 //! vector, which a counting sort fills.
 
+use std::convert::Infallible;
+
 use super::Profile;
 use super::names::NameId;
 use super::tree::{NodeId, Siblings, Tree};
 use crate::base::id::IdVec;
+use crate::base::parallel;
+
+const LISTS_PER_TASK: usize = 1024;
 
 /// For each function, its contexts that have samples. They are in breadth-first order, as llvm-profgen visits them.
 pub struct ContextsByFunction {
@@ -32,12 +37,10 @@ impl ContextsByFunction {
         }
 
         let mut nodes = vec![UNUSED; len as usize];
-        for_each_breadth_first(tree, |node| {
-            if tree.value(node).is_some() {
-                let slot = &mut next_slots[tree.name(node)];
-                nodes[*slot as usize] = node;
-                *slot += 1;
-            }
+        for_each_breadth_first(tree, |Context { function, node }| {
+            let slot = &mut next_slots[function];
+            nodes[*slot as usize] = node;
+            *slot += 1;
         });
         Self { nodes, ends }
     }
@@ -63,26 +66,51 @@ fn count_contexts(tree: &Tree) -> IdVec<NameId, u32> {
     counts
 }
 
-/// Visits the nodes under the root level by level, and the children of each in llvm-profgen's order.
-fn for_each_breadth_first(tree: &Tree, mut visit: impl FnMut(NodeId)) {
+struct Context {
+    function: NameId,
+    node: NodeId,
+}
+
+/// Visits the nodes that have samples level by level, and the children of each in llvm-profgen's order.
+fn for_each_breadth_first(tree: &Tree, mut visit: impl FnMut(Context) + Send) {
     // A level is held as its lists of siblings.
     let mut level = vec![tree.first_child(Tree::ROOT)];
-    let mut next_level = Vec::new();
-    let mut nodes = Vec::new();
     while !level.is_empty() {
-        for (index, &siblings) in level.iter().enumerate() {
-            prefetch_lists(tree, &level[index..]);
+        let mut next_level = Vec::new();
+        let tasks: Vec<&[Siblings]> = level.chunks(LISTS_PER_TASK).collect();
+        let read = |lists: &&[Siblings]| Ok::<_, Infallible>(LevelPart::read(tree, lists));
+        let Ok(()) = parallel::in_order(&tasks, read, |part| {
+            part.contexts.into_iter().for_each(&mut visit);
+            next_level.extend(part.lists_below);
+        });
+        level = next_level;
+    }
+}
+
+#[derive(Default)]
+struct LevelPart {
+    contexts: Vec<Context>,
+    lists_below: Vec<Siblings>,
+}
+
+impl LevelPart {
+    fn read(tree: &Tree, lists: &[Siblings]) -> Self {
+        let mut part = Self::default();
+        let mut nodes = Vec::new();
+        for (index, &siblings) in lists.iter().enumerate() {
+            prefetch_lists(tree, &lists[index..]);
             tree.siblings_in_order(siblings, &mut nodes);
             for node in nodes.drain(..) {
-                visit(node);
+                if tree.value(node).is_some() {
+                    part.contexts.push(Context { function: tree.name(node), node });
+                }
                 let children = tree.first_child(node);
                 if !children.is_empty() {
-                    next_level.push(children);
+                    part.lists_below.push(children);
                 }
             }
         }
-        level.clear();
-        std::mem::swap(&mut level, &mut next_level);
+        part
     }
 }
 

@@ -17,7 +17,7 @@ pub enum CalleeOrder {
 }
 
 /// The place of a callee among its siblings.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OrderKey(u64);
 
 impl OrderKey {

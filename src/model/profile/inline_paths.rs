@@ -58,13 +58,6 @@ impl InlinePaths {
         self.links[path].parent == DETACHED
     }
 
-    /// Replaces the names of `first` and all later paths.
-    pub fn rename_from(&mut self, first: PathId, rename: impl Fn(NameId) -> NameId) {
-        for link in &mut self.links[first..] {
-            link.name = rename(link.name);
-        }
-    }
-
     pub fn len(&self) -> usize {
         self.links.len()
     }
@@ -82,6 +75,11 @@ impl InlinePaths {
         if parent < DETACHED { Some((parent, call)) } else { None }
     }
 
+    /// The function that all the others were inlined into.
+    pub fn outermost(&self, path: PathId) -> NameId {
+        self.callers(path).last().map_or(self.name(path), |(function, _)| function)
+    }
+
     /// Whether the innermost functions of two paths were inlined through the same frames.
     pub fn have_same_callers(&self, a: PathId, b: PathId) -> bool {
         if self.links[a].parent == DETACHED || self.links[b].parent == DETACHED {
@@ -95,5 +93,32 @@ impl InlinePaths {
     pub fn callers(&self, path: PathId) -> impl Iterator<Item = Frame> {
         let callers = std::iter::successors(self.caller(path), |&(parent, _)| self.caller(parent));
         callers.map(|(parent, call)| (self.name(parent), call))
+    }
+}
+
+/// Copies some paths of one table to another, each with its callers, and none twice.
+pub struct PathCopier<'a> {
+    source: &'a InlinePaths,
+    destination: &'a mut InlinePaths,
+    copies: IdVec<PathId, Option<PathId>>,
+}
+
+impl<'a> PathCopier<'a> {
+    pub fn new(source: &'a InlinePaths, destination: &'a mut InlinePaths) -> Self {
+        Self { source, destination, copies: vec![None; source.len()].into() }
+    }
+
+    /// The id that a path of the source has in the destination.
+    pub fn copy(&mut self, path: PathId) -> PathId {
+        if let Some(copy) = self.copies[path] {
+            return copy;
+        }
+        let mut link = self.source.links[path];
+        if let Some((parent, _)) = self.source.caller(path) {
+            link.parent = self.copy(parent);
+        }
+        let copy = self.destination.links.push_and_get_key(link);
+        self.copies[path] = Some(copy);
+        copy
     }
 }

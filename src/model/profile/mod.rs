@@ -21,14 +21,14 @@ pub mod location;
 pub mod names;
 pub mod samples;
 pub mod store;
-mod sum_cache;
 pub mod summary;
+pub mod sums;
 pub mod tree;
 
 use names::Names;
 use samples::{Packed, Samples};
-use store::{Handle, Store};
-use sum_cache::SumCache;
+use store::Store;
+use sums::Sums;
 use tree::{NodeId, Tree};
 
 use crate::base::add;
@@ -61,16 +61,12 @@ pub struct Profile {
     pub store: Store,
     /// Samples are packed here before they are stored, which saves an allocation each time.
     scratch: Vec<u8>,
-    known_sums: SumCache,
+    sums: Sums,
 }
-
-// A sum that is this short, of totals below this, comes up again and again, and so is worth sharing.
-const COMMON_SUM_BYTES: usize = 16;
-const COMMON_SUM_TOTAL: u64 = 1024;
 
 impl Profile {
     pub fn new(structure: Structure, traits: Traits, tree: Tree) -> Self {
-        Self { structure, traits, tree, store: Store::default(), scratch: Vec::new(), known_sums: SumCache::default() }
+        Self { structure, traits, tree, store: Store::default(), scratch: Vec::new(), sums: Sums::default() }
     }
 
     pub fn names(&self) -> &Names {
@@ -149,7 +145,7 @@ impl Profile {
     pub fn add_samples(&mut self, destination: NodeId, source: NodeId) -> bool {
         let Some(added) = self.tree.value(source) else { return true };
         if let Some(existing) = self.tree.value(destination) {
-            let Some(sum) = self.store_sum(existing, added) else { return false };
+            let Some(sum) = self.sums.add(&mut self.store, existing, added) else { return false };
             self.tree.set_value(destination, Some(sum));
         } else {
             self.scratch.clear();
@@ -170,32 +166,6 @@ impl Profile {
             self.tree.set_attributes(destination, self.tree.attributes(source));
         }
         self.remove_samples(source);
-    }
-
-    /// Stores the sum of two values in place of the first. Gives nothing if their checksums conflict.
-    #[inline]
-    fn store_sum(&mut self, existing: Handle, added: Handle) -> Option<Handle> {
-        if let Some(sum) = self.known_sums.get(existing, added) {
-            return Some(sum);
-        }
-        let existing_samples = Packed::new(self.store.get(existing));
-        let added_samples = Packed::new(self.store.get(added));
-        if !existing_samples.accepts(added_samples.checksum) {
-            return None;
-        }
-        existing_samples.pack_sum(added_samples, &mut self.scratch);
-
-        let greater_total = existing_samples.total.max(added_samples.total);
-        let is_common = self.scratch.len() <= COMMON_SUM_BYTES && greater_total < COMMON_SUM_TOTAL;
-        if is_common && existing.is_shared() && added.is_shared() {
-            let sum = self.store.share(&self.scratch);
-            if sum.is_shared() {
-                self.known_sums.insert(existing, added, sum);
-            }
-            Some(sum)
-        } else {
-            Some(self.store.replace(Some(existing), &self.scratch))
-        }
     }
 
     /// Makes the bytes in `scratch` the node's own value.

@@ -1,16 +1,18 @@
 //! What is known about the sampled code: its names, lines, probes and sizes.
 //!
-//! The symbolize stage gives these, so that generating and refining a profile never read debug info themselves.
+//! The symbolize stage gives these, so that generating and refining a profile never read DWARF themselves.
 
 pub mod probes;
 pub mod sampled;
+pub mod sampled_probes;
 pub mod sizes;
 pub mod source_map;
 pub mod spans;
 
 use foldhash::HashMap;
-use probes::Probes;
+use probes::ProbeIndex;
 use sampled::SampledCode;
+use sampled_probes::SampledProbes;
 use sizes::Sizes;
 use source_map::{SourceMap, SourceRange};
 use spans::Span;
@@ -30,8 +32,10 @@ pub struct Symbols {
     pub paths: InlinePaths,
     /// For a line-based profile.
     pub source_map: SourceMap,
-    /// For a probe-based profile.
-    pub probes: Option<Probes>,
+    /// For a flat probe-based profile. It lists every probe of its functions, which are too many to hold decoded.
+    pub probe_index: Option<ProbeIndex>,
+    /// For a context-sensitive probe-based profile.
+    pub sampled_probes: Option<SampledProbes>,
     /// The function that a branch to each of these addresses calls.
     pub callees: HashMap<CodeAddress, NameId>,
     /// For compatibility: where a flat line-based profile puts the calls that come from outside the binary.

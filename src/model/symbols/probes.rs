@@ -1,147 +1,98 @@
-//! The pseudo probes of the profiled functions.
+//! The pseudo probes of the profiled functions: where they are in the binary, and a batch of them once it is decoded.
 //!
 //! The compiler gives each block and each call of a function a probe with an index, and records the address at which
-//! it ended up. A probe-based profile counts those indexes in place of lines.
-//!
-//! A *record* is one copy of a function, on its own or inlined, with its probes. Records and probes are numbered in
-//! the order of the section. So a function's inlinees follow it, and a record's own probes are consecutive.
+//! it ended up. A probe-based profile counts those indexes in place of lines. A *record* is one copy of a function, on
+//! its own or inlined, with its probes.
 
-use crate::base::address::{CodeAddress, CodeRange};
-use crate::base::id::{IdVec, id_type};
-use crate::model::profile::inline_paths::PathId;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use crate::base::address::{CodeAddress, ElfAddress};
+use crate::base::id::IdVec;
+use crate::model::profile::inline_paths::{InlinePaths, PathId};
 use crate::model::profile::location::Location;
-use crate::model::profile::names::NameId;
+use crate::model::profile::names::{Guid, NameId};
 
-id_type! {
-    pub ProbeId
+/// The index of the probe in the first block of a function.
+pub const ENTRY_PROBE: u32 = 1;
+
+/// All that is needed to decode any of the profiled functions' records alone.
+#[derive(Default)]
+pub struct ProbeIndex {
+    /// They are in the order of the section.
+    pub starts: Vec<RecordStart>,
+    /// The symbols that addresses count from, by the GUIDs of their names.
+    pub symbol_starts: HashMap<Guid, ElfAddress>,
+    /// It has every function that the records mention.
+    pub names: HashMap<Guid, NameId>,
+    pub checksums: Checksums,
 }
 
-id_type! {
-    pub RecordId
+/// The record of a function that was not inlined.
+#[derive(Clone)]
+pub struct RecordStart {
+    pub function: Guid,
+    /// Its part of the section, which includes its inlinees.
+    pub bytes: Range<usize>,
+    /// The address that its first probe counts from.
+    pub address: ElfAddress,
 }
 
-/// A large binary has millions, so the index and the kind share a word:
-///
-/// ```text
-/// | index           | is a call |
-///  31              1      0
-/// ```
+/// The hash of each function's control flow, by which the compiler knows a stale profile.
+#[derive(Default)]
+pub struct Checksums(IdVec<NameId, u64>);
+
+impl Checksums {
+    /// It is 0 for a function without a descriptor.
+    #[inline]
+    pub fn get(&self, function: NameId) -> u64 {
+        self.0.get(function).copied().unwrap_or(0)
+    }
+
+    pub fn set(&mut self, function: NameId, checksum: u64) {
+        self.0.resize(self.0.len().max(usize::from(function) + 1), 0);
+        self.0[function] = checksum;
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub address: CodeAddress,
-    index_and_kind: u32,
+    /// Its index and discriminator.
+    pub location: Location,
+    pub is_call: bool,
 }
 
-impl Probe {
-    /// Gives nothing if the index needs all 32 bits.
-    #[inline]
-    pub fn new(address: CodeAddress, index: u32, is_call: bool) -> Option<Self> {
-        Some(Self { address, index_and_kind: index.checked_mul(2)? | u32::from(is_call) })
-    }
-
-    #[inline]
-    pub fn index(&self) -> u32 {
-        self.index_and_kind >> 1
-    }
-
-    #[inline]
-    pub fn is_call(&self) -> bool {
-        self.index_and_kind & 1 != 0
-    }
-
-    /// Whether it marks the first block of its function.
-    #[inline]
-    pub fn is_entry(&self) -> bool {
-        self.index() == 1
-    }
+/// Decoded records. Each has a path of its own, in the order of the section, so a function's inlinees follow it.
+#[derive(Default)]
+pub struct Records {
+    pub paths: InlinePaths,
+    probes: Vec<Probe>,
+    /// Where each record's probes end, and so where the next one's start.
+    ends: IdVec<PathId, usize>,
 }
 
-pub struct Probes {
-    pub probes: IdVec<ProbeId, Probe>,
-    /// It goes only as far as the last probe that has a discriminator. Most binaries have none.
-    pub discriminators: IdVec<ProbeId, u32>,
-    /// The probes that can be looked up by address, sorted by address and then by id.
-    pub by_address: Vec<ProbeId>,
-    /// The id that follows each record's last probe.
-    pub probe_ends: IdVec<RecordId, ProbeId>,
-    /// The inline path of the first record. Those of the others follow it in order.
-    pub first_path: PathId,
-    /// The hash of each function's control flow, by which the compiler knows a stale profile.
-    pub checksums: IdVec<NameId, u64>,
-}
-
-impl Probes {
-    pub fn new(first_path: PathId) -> Self {
-        Self {
-            probes: IdVec::new(),
-            discriminators: IdVec::new(),
-            by_address: Vec::new(),
-            probe_ends: IdVec::new(),
-            first_path,
-            checksums: IdVec::new(),
-        }
-    }
-
+impl Records {
     #[inline]
-    pub fn get(&self, id: ProbeId) -> &Probe {
-        &self.probes[id]
+    pub fn push_probe(&mut self, probe: Probe) {
+        self.probes.push(probe);
     }
 
-    /// Where a profile counts the probe.
+    /// Makes a record of the probes that were pushed since the last one.
     #[inline]
-    pub fn location(&self, id: ProbeId) -> Location {
-        let discriminator = self.discriminators.get(id).copied().unwrap_or(0);
-        Location { line: self.get(id).index(), discriminator }
+    pub fn end_record(&mut self, caller: Option<(PathId, Location)>, function: NameId) -> PathId {
+        self.ends.push(self.probes.len());
+        self.paths.push(caller, function)
     }
 
-    pub fn records(&self) -> impl DoubleEndedIterator<Item = RecordId> + use<> {
-        (0..self.probe_ends.len() as u32).map(RecordId)
-    }
-
-    pub fn records_after(&self, record: RecordId) -> impl Iterator<Item = RecordId> + use<> {
-        (record.0 + 1..self.probe_ends.len() as u32).map(RecordId)
-    }
-
-    #[inline]
-    pub fn path(&self, record: RecordId) -> PathId {
-        PathId(self.first_path.0 + record.0)
-    }
-
-    pub fn record_of(&self, id: ProbeId) -> RecordId {
-        self.probe_ends.partition_point(|&end| end <= id)
-    }
-
-    pub fn path_of(&self, id: ProbeId) -> PathId {
-        self.path(self.record_of(id))
-    }
-
-    /// The record's own probes, without those of its inlinees.
-    #[inline]
-    pub fn of_record(&self, record: RecordId) -> impl ExactSizeIterator<Item = ProbeId> + use<> {
-        let start = if record.0 == 0 { ProbeId(0) } else { self.probe_ends[RecordId(record.0 - 1)] };
-        let end = self.probe_ends[record];
-        (start.0..end.0).map(ProbeId)
-    }
-
-    /// It is 0 for a function without a descriptor.
-    pub fn checksum(&self, function: NameId) -> u64 {
-        self.checksums.get(function).copied().unwrap_or(0)
-    }
-
-    /// The probes of `by_address` that lie in `range`.
-    pub fn within(&self, range: CodeRange) -> impl Iterator<Item = (ProbeId, &Probe)> {
-        let first = self.by_address.partition_point(|&id| self.get(id).address < range.start);
-        self.by_address[first..]
-            .iter()
-            .map(|&id| (id, self.get(id)))
-            .take_while(move |(_, probe)| probe.address < range.end)
-    }
-
-    /// The probe of the call instruction at `address`.
-    pub fn call_at(&self, address: CodeAddress) -> Option<(ProbeId, &Probe)> {
-        if address.is_external() {
-            return None;
-        }
-        self.within(address..address.next()).find(|(_, probe)| probe.is_call())
+    /// Each record with its own probes, without those of its inlinees.
+    pub fn iter(&self) -> impl Iterator<Item = (PathId, &[Probe])> {
+        let mut start = 0;
+        self.ends.iter_enumerated().map(move |(path, &end)| {
+            let probes = &self.probes[start..end];
+            start = end;
+            (path, probes)
+        })
     }
 }

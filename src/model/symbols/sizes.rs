@@ -14,7 +14,9 @@
 //! of a prefix tree in far less memory.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
+use foldhash::{HashMap, HashMapExt};
 use rayon::prelude::*;
 
 use crate::base::id::IdVec;
@@ -33,15 +35,9 @@ pub struct CopySize {
 pub struct Sizes {
     /// Sorted by function, and then by callers.
     copies: Vec<CopySize>,
-    /// Sorted by key.
-    functions: Vec<Function>,
+    /// Each function's part of `copies`.
+    functions: HashMap<OrderKey, Range<u32>>,
     callers: Callers,
-}
-
-struct Function {
-    key: OrderKey,
-    /// Its copies end at this index, and start where those of the function before it end.
-    copies_end: u32,
 }
 
 impl Sizes {
@@ -58,10 +54,11 @@ impl Sizes {
         by_function.sort_unstable_by_key(|&(key, _)| key);
 
         copies.clear();
-        let mut functions = Vec::with_capacity(by_function.len());
+        let mut functions = HashMap::with_capacity(by_function.len());
         for (key, sorted) in by_function {
+            let start = copies.len() as u32;
             copies.extend(sorted);
-            functions.push(Function { key, copies_end: copies.len() as u32 });
+            functions.insert(key, start..copies.len() as u32);
         }
         copies.shrink_to_fit();
         Self { copies, functions, callers }
@@ -81,10 +78,7 @@ impl Sizes {
     }
 
     fn copies_of(&self, key: OrderKey) -> &[CopySize] {
-        let Ok(index) = self.functions.binary_search_by_key(&key, |function| function.key) else { return &[] };
-        let start = if index == 0 { 0 } else { self.functions[index - 1].copies_end };
-        let end = self.functions[index].copies_end;
-        &self.copies[start as usize..end as usize]
+        self.functions.get(&key).map_or(&[], |part| &self.copies[part.start as usize..part.end as usize])
     }
 
     /// The copy whose callers are the longest prefix of `wanted`. If no copy's are a prefix, it is the first of those

@@ -27,14 +27,4 @@ impl<I: Copy> Tallies<I> {
     pub fn items(&self, tally: Handle) -> impl Iterator<Item = (I, u64)> + Clone {
         packing::unpack(self.store.get(tally)).map(|(item, count)| (self.items[item], count))
     }
-
-    #[inline]
-    pub fn prefetch(&self, tally: Handle) {
-        self.store.prefetch(tally);
-    }
-
-    /// Converts the items, and leaves the counts as they are.
-    pub fn map<J>(self, convert: impl FnMut(I) -> J) -> Tallies<J> {
-        Tallies { store: self.store, items: self.items.into_iter().map(convert).collect() }
-    }
 }

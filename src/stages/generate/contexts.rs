@@ -1,132 +1,83 @@
 //! Finds the node of a context in the tree, and makes it if it is new.
 //!
 //! It takes the context as a list of frames, collapses its recursion and cuts its depth. It is asked millions of times,
-//! and each context is nearly the one before it. So it remembers the last way down the tree, and knows without a search
-//! whether any frame repeats.
+//! and each context is nearly the one before it. So it remembers the last way down the tree.
 
+use super::callers::Callers;
 use crate::base::error::{Error, Remedy, Result};
-use crate::base::id::{IdVec, id_type};
-use crate::base::intern::Interner;
 use crate::base::limits;
 use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::location::Location;
-use crate::model::profile::names::{NameId, Names};
-use crate::model::profile::tree::{NodeId, SiteId, Tree};
+use crate::model::profile::names::NameId;
+use crate::model::profile::tree::{Grower, NodeId, Tree};
 use crate::model::recursion::ContextLimits;
 
-id_type! {
-    /// A distinct [`Frame`]: a function, and the location of a call in it.
-    pub FrameId
-}
-
-/// The growing tree, and a position in it. All lists of frames here have the outermost first.
-pub struct Contexts {
-    pub tree: Tree,
+/// One thread's position in the growing tree. All lists of frames here have the outermost first.
+pub struct Contexts<'a> {
+    pub grower: Grower<'a>,
     limits: ContextLimits,
-    frames: Interner<Frame>,
-    frame_states: IdVec<FrameId, FrameState>,
-
     /// The frames of the current call stack.
-    callers: Vec<FrameId>,
-    /// How many of the callers are the same frame as one before them. If none is, there is no recursion to collapse.
-    repeated_callers: usize,
-
-    /// The last way down the tree from its root.
-    descent: Vec<Level>,
-    /// This many levels at the start of `descent` are known to match the callers, and need no comparing.
+    callers: Callers,
+    descent: Descent,
+    /// This many levels at the start of the descent are known to match the callers, and need no comparing.
     matching_levels: usize,
-
     /// A buffer for a context that is being shortened.
-    shortened: Vec<FrameId>,
+    shortened: Vec<Frame>,
     is_too_deep: bool,
 }
 
-struct FrameState {
-    function: NameId,
-    /// How often the frame is among the callers.
-    uses: u32,
-    /// The last function that the frame called, and the site of that call. Most frames only ever call one.
-    last_callee: Option<(NameId, SiteId)>,
-}
-
-#[derive(Clone, Copy)]
-struct Level {
-    frame: FrameId,
-    /// The node of the frame's function, in the context of the levels before.
-    node: NodeId,
-}
-
-impl Contexts {
-    pub fn new(names: Names, limits: ContextLimits) -> Self {
+impl<'a> Contexts<'a> {
+    pub fn new(grower: Grower<'a>, limits: ContextLimits) -> Self {
         Self {
-            tree: Tree::new(names),
+            grower,
             limits,
-            frames: Interner::default(),
-            frame_states: IdVec::new(),
-            callers: Vec::new(),
-            repeated_callers: 0,
-            descent: Vec::new(),
+            callers: Callers::default(),
+            descent: Descent::default(),
             matching_levels: 0,
             shortened: Vec::new(),
             is_too_deep: false,
         }
     }
 
-    pub fn frame_id(&mut self, frame: Frame) -> FrameId {
-        let id = FrameId(self.frames.intern(frame));
-        if id == self.frame_states.next_key() {
-            let (function, _) = frame;
-            self.frame_states.push(FrameState { function, uses: 0, last_callee: None });
-        }
-        id
-    }
-
     /// Sets the frames of the call stack, for [`Self::node_under_callers`].
     #[inline]
-    pub fn set_callers(&mut self, callers: &[FrameId]) {
-        let unchanged = self.callers.iter().zip(callers).take_while(|(old, new)| old == new).count();
+    pub fn set_callers(&mut self, callers: &[Frame]) {
+        let unchanged = self.callers.frames().iter().zip(callers).take_while(|(old, new)| old == new).count();
         self.truncate_callers(unchanged);
-        self.push_callers(&callers[unchanged..]);
+        self.callers.extend(&callers[unchanged..]);
     }
 
     /// The node of `function` when it is reached through the callers, and then through the frames that inlined it.
     #[inline]
-    pub fn node_under_callers(&mut self, inliners: &[FrameId], function: NameId) -> NodeId {
+    pub fn node_under_callers(&mut self, inliners: &[Frame], function: NameId) -> NodeId {
         // For the moment, the inliners count as callers.
-        let stack_depth = self.callers.len();
-        self.push_callers(inliners);
-        let frames = std::mem::take(&mut self.callers);
-
+        let stack_depth = self.callers.frames().len();
+        self.callers.extend(inliners);
+        let frames = self.callers.frames();
         let depth = frames.len();
-        let needs_no_shortening =
-            self.repeated_callers == 0 && self.limits.allows_depth(depth) && depth < limits::CONTEXT_DEPTH;
-        let node = if needs_no_shortening {
-            self.descend(self.matching_levels, &frames[self.matching_levels..]);
-            self.matching_levels = depth;
-            self.callee_node(depth, function)
-        } else {
-            self.node_under(&frames, function)
-        };
 
-        self.callers = frames;
+        let is_short = !self.callers.has_repeat() && self.limits.allows_depth(depth) && depth < limits::CONTEXT_DEPTH;
+        let node = if is_short {
+            let matching_levels = std::mem::replace(&mut self.matching_levels, depth);
+            self.descent.node(frames, matching_levels, function, &mut self.grower)
+        } else {
+            frames.clone_into(&mut self.shortened);
+            self.shortened_node(function)
+        };
         self.truncate_callers(stack_depth);
         node
     }
 
     /// The node of `function` when it is reached through `frames` alone, whatever the callers are.
-    pub fn node_under(&mut self, frames: &[FrameId], function: NameId) -> NodeId {
-        let mut shortened = std::mem::take(&mut self.shortened);
-        frames.clone_into(&mut shortened);
-        self.limits.apply(&mut shortened);
-        if shortened.len() >= limits::CONTEXT_DEPTH {
-            self.is_too_deep = true;
-            shortened.truncate(limits::CONTEXT_DEPTH);
-        }
-        self.descend(0, &shortened);
+    pub fn node_under(&mut self, frames: &[Frame], function: NameId) -> NodeId {
+        frames.clone_into(&mut self.shortened);
+        self.shortened_node(function)
+    }
+
+    /// The same for `frames` that have been shortened already.
+    pub fn node_as_given(&mut self, frames: &[Frame], function: NameId) -> NodeId {
         self.matching_levels = 0;
-        let node = self.callee_node(shortened.len(), function);
-        self.shortened = shortened;
-        node
+        self.descent.node(frames, 0, function, &mut self.grower)
     }
 
     /// Fails if any context so far was too deep for the later passes, which recurse over the tree.
@@ -138,60 +89,63 @@ impl Contexts {
         Err(Error::limit(problem).remedy(Remedy::LimitContextDepth))
     }
 
-    #[inline]
-    fn push_callers(&mut self, frames: &[FrameId]) {
-        for &frame in frames {
-            let state = &mut self.frame_states[frame];
-            let is_repeated = state.uses != 0;
-            state.uses += 1;
-            self.repeated_callers += usize::from(is_repeated);
-            self.callers.push(frame);
+    fn shortened_node(&mut self, function: NameId) -> NodeId {
+        self.limits.apply(&mut self.shortened);
+        if self.shortened.len() >= limits::CONTEXT_DEPTH {
+            self.is_too_deep = true;
+            self.shortened.truncate(limits::CONTEXT_DEPTH);
         }
+        self.matching_levels = 0;
+        self.descent.node(&self.shortened, 0, function, &mut self.grower)
     }
 
     #[inline]
     fn truncate_callers(&mut self, len: usize) {
-        for frame in self.callers.drain(len..) {
-            let state = &mut self.frame_states[frame];
-            state.uses -= 1;
-            let was_repeated = state.uses != 0;
-            self.repeated_callers -= usize::from(was_repeated);
-        }
+        self.callers.truncate(len);
         self.matching_levels = self.matching_levels.min(len);
     }
+}
 
-    /// Makes the descent go through `frames` after its first `depth` levels. The levels that do so already are kept,
-    /// and if that is all of them, so are any deeper ones.
+/// The last way down the tree from its root.
+#[derive(Default)]
+struct Descent(Vec<Level>);
+
+/// A node, with the function and the call by which its parent has it.
+#[derive(Clone, Copy)]
+struct Level {
+    function: NameId,
+    call: Location,
+    node: NodeId,
+}
+
+impl Descent {
+    /// The node of `function` under `frames`, of which the first `known` are those of the last time. The levels that
+    /// are on the way already are kept, and if that is all of them, so are any deeper ones.
     #[inline]
-    fn descend(&mut self, depth: usize, frames: &[FrameId]) {
-        let levels = self.descent[depth..].iter();
-        let unchanged = levels.zip(frames).take_while(|(level, frame)| level.frame == **frame).count();
-        if unchanged == frames.len() {
-            return;
+    fn node(&mut self, frames: &[Frame], known: usize, function: NameId, grower: &mut Grower) -> NodeId {
+        let (mut node, mut call) = match known.checked_sub(1) {
+            Some(last_known) => (self.0[last_known].node, frames[last_known].1),
+            None => (Tree::ROOT, Location::default()),
+        };
+        // A frame has the location of the call that it makes, and a node has that of the call that it receives.
+        for (depth, &(caller, location)) in frames.iter().enumerate().skip(known) {
+            node = self.step(depth, node, caller, call, grower);
+            call = location;
         }
-        self.descent.truncate(depth + unchanged);
-        for &frame in &frames[unchanged..] {
-            let node = self.callee_node(self.descent.len(), self.frame_states[frame].function);
-            self.descent.push(Level { frame, node });
-        }
+        self.step(frames.len(), node, function, call, grower)
     }
 
-    /// The node of `function` when it is called through the first `depth` levels of the descent.
     #[inline]
-    fn callee_node(&mut self, depth: usize, function: NameId) -> NodeId {
-        let Some(&caller) = self.descent[..depth].last() else {
-            return self.tree.child(Tree::ROOT, function, Location::default());
-        };
-        let state = &mut self.frame_states[caller.frame];
-        let site = match state.last_callee {
-            Some((callee, site)) if callee == function => site,
-            _ => {
-                let (_, call) = self.frames[caller.frame.0];
-                let site = self.tree.site(function, call);
-                state.last_callee = Some((function, site));
-                site
-            }
-        };
-        self.tree.child_at(caller.node, site)
+    fn step(&mut self, depth: usize, parent: NodeId, function: NameId, call: Location, grower: &mut Grower) -> NodeId {
+        if let Some(level) = self.0.get(depth)
+            && level.function == function
+            && level.call == call
+        {
+            return level.node;
+        }
+        let node = grower.child(parent, function, call);
+        self.0.truncate(depth);
+        self.0.push(Level { function, call, node });
+        node
     }
 }

@@ -40,27 +40,31 @@
 //! | place  | [`tally::Placement`]   | Which context do a call stack and an inline stack make? |
 //! | finish | [`finish::Finisher`]   | Which samples does a tally make?                        |
 //!
-//! There can be tens of millions of contexts, but few distinct steps, calls and tallies. So each phase works out an
-//! answer once, and then finds it again by an id. That is what most of the code in them is for.
+//! There can be tens of millions of contexts, but few distinct ranges, calls and tallies. So answers are worked out
+//! once, and then found again by an id. All three phases run on all threads.
 
 mod address_contexts;
+mod callers;
 mod contexts;
 mod finish;
 mod flat;
-mod frame_lists;
+mod item_table;
 mod line_contexts;
 mod probe_contexts;
 mod tally;
 
-use address_contexts::{AddressCorrelation, AddressPlacement};
-use contexts::Contexts;
+use address_contexts::AddressPlacement;
 use flat::FlatBuilder;
-use line_contexts::{LineCorrelation, LinePlacement};
-use probe_contexts::{ProbeCorrelation, ProbePlacement};
+use item_table::ItemTable;
+use line_contexts::{LineCorrelation, LineFinisher, LineItem, LinePlacement};
+use probe_contexts::{ProbeCorrelation, ProbePlacement, TailCalls};
+use tally::Tallied;
 
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, InFile, Result};
+use crate::base::id::IdVec;
 use crate::binary::Binary;
 use crate::formats::dwarf::discriminator::Discriminators;
+use crate::formats::probes::ProbeReader;
 use crate::model::compat::Compat;
 use crate::model::counts::Counts;
 use crate::model::profile::names::Names;
@@ -70,46 +74,33 @@ use crate::model::recursion::ContextLimits;
 use crate::model::settings::{GenerateSettings, OffsetSettings};
 use crate::model::symbols::Symbols;
 use crate::model::symbols::sampled::SampledCode;
+use crate::model::symbols::sampled_probes::SampledProbes;
+use crate::model::tallies::{ItemId, Tallies};
 use crate::model::unsymbolized::{Base, Unsymbolized};
 
 pub fn generate(
     binary: Binary,
     counts: Counts,
-    mut names: Names,
-    symbols: Symbols,
+    names: Names,
+    mut symbols: Symbols,
     settings: &GenerateSettings,
     compat: Compat,
 ) -> Result<Profile> {
     let traits = Traits {
-        is_probe_based: symbols.probes.is_some(),
+        is_probe_based: binary.probes.is_some(),
         has_fs_discriminators: binary.has_fs_discriminators,
         is_preinlined: false,
     };
     if !counts.has_contexts {
-        // The symbols have the counts of all ranges and branches, summed over the stacks.
-        drop(counts.counters);
-        drop(counts.stacks);
         let profile = Profile::new(Structure::Nested, traits, Tree::new(names));
-        let mut builder = FlatBuilder::new(profile, &binary, &symbols, settings);
-        match &symbols.probes {
-            Some(probes) => builder.add_probes(probes),
-            None => builder.add_lines(&counts.vtable_loads),
-        }
-        return Ok(builder.finish());
+        return flat_profile(profile, &binary, counts, &symbols, settings);
     }
-    if let Some(probes) = &symbols.probes {
-        let correlation = ProbeCorrelation { binary: &binary, symbols: &symbols, probes };
-        let placement = ProbePlacement::new(&correlation, settings);
-        let contexts = Contexts::new(names, settings.context_limits);
-        let (tree, tallies) = tally::tally(counts, &correlation, placement, contexts)?;
-        Ok(finish::finish(tree, tallies, &correlation, traits))
-    } else {
-        let correlation = LineCorrelation::new(&binary, &symbols, settings);
-        let placement = LinePlacement::new(&correlation, &counts.named_frames, &mut names, compat);
-        let contexts = Contexts::new(names, settings.context_limits);
-        let (tree, tallies) = tally::tally(counts, &correlation, placement, contexts)?;
-        Ok(finish::finish(tree, tallies, &correlation, traits))
+    if let Some(probes) = symbols.sampled_probes.take() {
+        return probe_profile(binary, counts, names, symbols, &probes, settings, traits);
     }
+    let correlation = LineCorrelation::new(&binary, &symbols, settings);
+    let (tallied, items) = tally_lines(counts, names, &correlation, settings, compat)?;
+    Ok(finish::finish(tallied, &LineFinisher { correlation, items }, traits))
 }
 
 /// Sorts the counters into contexts, and leaves them as ranges and branches.
@@ -128,19 +119,82 @@ pub fn unsymbolized(
         return Ok(Unsymbolized::Flat { base, ranges, branches });
     }
     let is_line_based = binary.probes.is_none();
-    let (tree, tallies) = if is_line_based {
+    let (Tallied { tree, store }, items) = if is_line_based {
         let correlation = LineCorrelation::new(&binary, &symbols, settings);
-        let placement = LinePlacement::new(&correlation, &counts.named_frames, &mut names, compat);
-        let contexts = Contexts::new(names, settings.context_limits);
-        let (tree, tallies) = tally::tally(counts, &correlation, placement, contexts)?;
-        (tree, tallies.map(|item| item.counted))
+        let (tallied, items) = tally_lines(counts, names, &correlation, settings, compat)?;
+        (tallied, items.into_iter().map(|item| item.counted).collect())
     } else {
+        let (table, items) = ItemTable::new(&symbols.sampled, false, |key| vec![((), key.counted)]);
+        let functions = address_contexts::name_calls(&symbols.sampled.calls, base, &mut names);
         // The placement applies the limits itself, to whole stacks of addresses.
-        let placement = AddressPlacement::new(base, settings.context_limits);
-        let contexts = Contexts::new(names, ContextLimits::NONE);
-        tally::tally(counts, &AddressCorrelation, placement, contexts)?
+        let placement = AddressPlacement::new(&functions, settings.context_limits);
+        (tally::tally(counts, &table, placement, names, ContextLimits::NONE)?, items)
     };
-    Ok(Unsymbolized::Contexts { base, has_locations: is_line_based, tree: Box::new(tree), tallies: Box::new(tallies) })
+    let tallies = Box::new(Tallies { store, items });
+    Ok(Unsymbolized::Contexts { base, has_locations: is_line_based, tree: Box::new(tree), tallies })
+}
+
+fn flat_profile(
+    empty: Profile,
+    binary: &Binary,
+    counts: Counts,
+    symbols: &Symbols,
+    settings: &GenerateSettings,
+) -> Result<Profile> {
+    // The symbols have the counts of all ranges and branches, summed over the stacks.
+    drop(counts.counters);
+    drop(counts.stacks);
+    let checksums = symbols.probe_index.as_ref().map(|index| &index.checksums);
+    let mut builder = FlatBuilder::new(empty, checksums, settings.totals_are_sums);
+    if let Some(sections) = &binary.probes
+        && let Some(index) = &symbols.probe_index
+    {
+        let reader = ProbeReader { sections, layout: &binary.layout, index };
+        flat::add_probes(&mut builder, binary, symbols, reader).in_file(&binary.path).of_kind(ErrorKind::Binary)?;
+    } else {
+        flat::add_lines(&mut builder, binary, symbols, &counts.vtable_loads, discriminators(binary, settings));
+    }
+    Ok(builder.finish())
+}
+
+/// The tree will take more memory than anything else, so all that it does not need goes first.
+fn probe_profile(
+    binary: Binary,
+    counts: Counts,
+    names: Names,
+    symbols: Symbols,
+    probes: &SampledProbes,
+    settings: &GenerateSettings,
+    traits: Traits,
+) -> Result<Profile> {
+    let (paths, branches, callees) = {
+        let whole = symbols;
+        (whole.paths, whole.sampled.branches, whole.callees)
+    };
+    let correlation = ProbeCorrelation::new(&paths, probes, &branches, &callees);
+    let jumps = if settings.restores_tail_calls { &branches[..] } else { &[] };
+    let tail_calls = TailCalls::new(&binary, jumps, settings.longest_tail_call_chain);
+    drop((branches, callees));
+    let functions = { binary }.functions;
+
+    let placement = ProbePlacement::new(&correlation, &functions, &tail_calls, settings.context_limits);
+    let tallied = tally::tally(counts, &correlation, placement, names, settings.context_limits)?;
+    drop((functions, tail_calls));
+    Ok(finish::finish(tallied, &correlation, traits))
+}
+
+/// Also returns the items that the tallies refer to.
+fn tally_lines(
+    counts: Counts,
+    mut names: Names,
+    correlation: &LineCorrelation,
+    settings: &GenerateSettings,
+    compat: Compat,
+) -> Result<(Tallied, IdVec<ItemId, LineItem>)> {
+    let named_frames = line_contexts::named_frames(&counts.named_frames, &mut names);
+    let (table, items) = correlation.item_table(counts.has_named_contexts());
+    let placement = LinePlacement::new(correlation, &named_frames, compat);
+    Ok((tally::tally(counts, &table, placement, names, settings.context_limits)?, items))
 }
 
 /// How the discriminators in the binary's line tables are to be decoded.

@@ -14,9 +14,11 @@
 mod call_graph;
 mod call_order;
 mod cold;
+mod merge;
 mod nest;
 mod preinline;
 mod promote;
+mod recursive;
 
 use foldhash::HashSet;
 

@@ -34,16 +34,13 @@ pub fn preinline(
     thresholds: Thresholds,
     settings: &PreinlineSettings,
 ) {
-    let mut promoter = Promoter::default();
+    let sampled = order.into_iter().filter(|&function| !contexts.of(function).is_empty());
+    let bases: Vec<(NameId, NodeId)> = sampled.map(|function| (function, profile.tree.base(function))).collect();
+    let promoter = Promoter::new(&mut profile.tree);
     let mut inliner =
         Inliner { profile, sizes, thresholds, settings, caller_samples: Samples::default(), members: IdVec::new() };
-    for function in order {
-        let contexts = contexts.of(function);
-        if contexts.is_empty() {
-            continue;
-        }
-        let base = inliner.profile.tree.base(function);
-        promoter.promote_all(inliner.profile, contexts, base);
+    for (function, base) in bases {
+        promoter.promote_all(inliner.profile, contexts.of(function), base);
         inliner.inline_into(base);
     }
 

@@ -2,116 +2,118 @@
 //! calls this promotion.
 //!
 //! A context takes all under it along: when `main:3 @ foo` goes to `foo`, `main:3 @ foo:1 @ bar` goes to `foo:1 @ bar`.
-//! Each node is merged away at most once, so all promotions together take linear time. Most of that time is spent
-//! waiting for memory, which is why so much is prefetched.
+//! Each node is merged away at most once, so all promotions together take linear time.
+//!
+//! The order of the merges into one node decides the result, but different nodes do not affect each other. So the
+//! contexts of a function are merged together, level by level, and a level that has many nodes is split among threads.
+//! Only a recursive context has to wait for the merges before it, since those may move it.
 
+use super::merge::{ChildIndex, Merge, Merger};
+use super::recursive;
+use crate::base::parallel::Pool;
 use crate::model::profile::Profile;
-use crate::model::profile::tree::{NodeId, attribute};
+use crate::model::profile::store::Sharer;
+use crate::model::profile::tree::{NodeId, SharedTree, Tree};
 
-// How many contexts ahead a node is prefetched, and how many ahead what the node points to.
-const NODE_PREFETCH_DISTANCE: usize = 12;
-const CONTENTS_PREFETCH_DISTANCE: usize = 6;
+/// How many contexts ahead a node is prefetched.
+const PREFETCH_DISTANCE: usize = 12;
 
-/// It holds only buffers, which are used again for each function.
-#[derive(Default)]
+/// A level with this many merges is worth a second thread.
+const WIDE_LEVEL: usize = 128;
+
+/// Splitting recurses. This is enough for any number of threads, and little for a thread's stack.
+const MOST_SPLITS: u32 = 64;
+
 pub struct Promoter {
-    /// The current function's contexts that still exist.
-    remaining: Vec<NodeId>,
-    /// A stack of the merges that are still to be done, shared by all levels of the recursion.
-    pending: Vec<Merge>,
-}
-
-/// Two nodes at the same site, of which the source is to be added to the destination.
-#[derive(Clone, Copy)]
-struct Merge {
-    destination: NodeId,
-    source: NodeId,
+    mergers: Pool<Merger>,
 }
 
 impl Promoter {
+    pub fn new(tree: &mut Tree) -> Self {
+        recursive::mark(tree.share());
+        Self { mergers: Pool::default() }
+    }
+
     /// Moves each of `contexts` that is not pinned to `base`. An empty node stays behind.
     ///
     /// The list was made before any promotion, so some of its nodes have been forwarded or discarded since.
-    pub fn promote_all(&mut self, profile: &mut Profile, contexts: &[NodeId], base: NodeId) {
+    pub fn promote_all(&self, profile: &mut Profile, contexts: &[NodeId], base: NodeId) {
+        let tree = profile.tree.share();
         // Nearly all went into others when their callers were promoted.
-        self.remaining.clear();
-        self.remaining.extend(contexts.iter().filter(|&&context| !profile.tree.is_discarded(context)));
-
-        for index in 0..self.remaining.len() {
-            prefetch_upcoming(profile, &self.remaining[index..]);
-            let tree = &profile.tree;
-            let context = tree.current(self.remaining[index]);
-            if context != base && tree.value(context).is_some() && !tree.is_pinned(context) {
-                self.merge_subtree(profile, Merge { destination: base, source: context }, context);
+        let remaining: Vec<NodeId> = contexts.iter().copied().filter(|&context| !tree.is_discarded(context)).collect();
+        let promotion = Promotion { tree, store: profile.store.sharer(), mergers: &self.mergers };
+        let mut children_of_base = ChildIndex::default();
+        let mut waiting = Vec::new();
+        for (index, &listed) in remaining.iter().enumerate() {
+            if let Some(&upcoming) = remaining.get(index + PREFETCH_DISTANCE) {
+                tree.prefetch(upcoming);
             }
-        }
-    }
-
-    /// Moves the samples and the children of the source to the destination. `promoted` is the context whose promotion
-    /// this is part of.
-    fn merge_subtree(&mut self, profile: &mut Profile, merge: Merge, promoted: NodeId) {
-        let first_pending = self.pending.len();
-        self.match_children(profile, merge);
-
-        let inherited = profile.tree.attributes(merge.source) & attribute::SHOULD_BE_INLINED;
-        profile.move_samples(merge.destination, merge.source);
-        profile.tree.add_attributes(merge.destination, inherited);
-
-        for index in first_pending..self.pending.len() {
-            let children = self.pending[index];
-            let Merge { destination, source } = children;
-            // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With
-            // recursion collapsed it has only a head count, so this is common, and has to be matched.
-            if destination == promoted {
-                profile.remove_samples(source);
-            }
-            // Samples that move to an empty node keep their place in the order of promotion.
-            let fills_empty_node = profile.tree.value(destination).is_none() && profile.tree.value(source).is_some();
-            self.merge_subtree(profile, children, promoted);
-            if fills_empty_node {
-                profile.tree.forward(source, destination);
-            } else {
-                profile.tree.discard(source);
-            }
-        }
-        self.pending.truncate(first_pending);
-    }
-
-    /// Detaches the children of the source. One whose site is free in the destination moves there whole. Any other is
-    /// pushed on `pending`, and what its merge will read is prefetched here, so that the waits overlap.
-    #[inline]
-    fn match_children(&mut self, profile: &mut Profile, parents: Merge) {
-        let Profile { tree, store, .. } = profile;
-        let mut children = tree.take_children(parents.source);
-        while let Some(child) = tree.next(&mut children) {
-            let site = tree.site_of(child);
-            let Some(counterpart) = tree.find_child(parents.destination, site) else {
-                tree.attach(parents.destination, child, site);
+            let mut context = tree.current(listed);
+            if context == base || tree.is_pinned(context) || tree.is_discarded(context) {
                 continue;
-            };
-            for node in [counterpart, child] {
-                tree.prefetch_sibling(tree.first_child(node), 0);
-                if let Some(value) = tree.value(node) {
-                    store.prefetch(value);
-                }
             }
-            self.pending.push(Merge { destination: counterpart, source: child });
+            if tree.is_recursive(context) {
+                promotion.merge_into_base(&mut waiting, &mut children_of_base);
+                context = tree.current(context);
+            }
+            if tree.value(context).is_some() {
+                waiting.push(Merge { destination: base, source: context, promoted: context });
+            }
+        }
+        promotion.merge_into_base(&mut waiting, &mut children_of_base);
+    }
+}
+
+struct Promotion<'a> {
+    tree: SharedTree<'a>,
+    store: Sharer<'a>,
+    mergers: &'a Pool<Merger>,
+}
+
+impl Promotion<'_> {
+    /// Merges whole subtrees, and leaves `merges` empty.
+    fn merge_into_base(&self, merges: &mut Vec<Merge>, children_of_base: &mut ChildIndex) {
+        if merges.is_empty() {
+            return;
+        }
+        let mut below = Vec::new();
+        self.mergers.with(Merger::default, |merger| {
+            merger.merge(self.tree, &self.store, merges, children_of_base, &mut below);
+        });
+        merges.clear();
+        self.merge_levels(below, MOST_SPLITS);
+    }
+
+    /// Does the merges of a level, in which those of one destination are consecutive, and then all below them.
+    fn merge_levels(&self, mut level: Vec<Merge>, splits: u32) {
+        let can_split = splits > 0 && rayon::current_num_threads() > 1;
+        let split_point = self.mergers.with(Merger::default, |merger| {
+            let mut below = Vec::new();
+            while !level.is_empty() {
+                if can_split && let Some(middle) = split_point(&level) {
+                    return Some(middle);
+                }
+                for merges in level.chunk_by(|a, b| a.destination == b.destination) {
+                    merger.merge(self.tree, &self.store, merges, &mut ChildIndex::default(), &mut below);
+                }
+                level.clear();
+                std::mem::swap(&mut level, &mut below);
+            }
+            None
+        });
+        if let Some(middle) = split_point {
+            let rest = level.split_off(middle);
+            rayon::join(|| self.merge_levels(level, splits - 1), || self.merge_levels(rest, splits - 1));
         }
     }
 }
 
-/// Contexts are scattered in memory. So each is fetched well before it is needed, and its samples and first child once
-/// the node itself has arrived.
-#[inline]
-fn prefetch_upcoming(profile: &Profile, upcoming: &[NodeId]) {
-    let Profile { tree, store, .. } = profile;
-    if let Some(&node) = upcoming.get(NODE_PREFETCH_DISTANCE) {
-        tree.prefetch(node);
+/// A place near the middle of a wide level where the destination changes.
+fn split_point(level: &[Merge]) -> Option<usize> {
+    if level.len() < WIDE_LEVEL {
+        return None;
     }
-    if let Some(&node) = upcoming.get(CONTENTS_PREFETCH_DISTANCE)
-        && let Some(value) = tree.value(node)
-    {
-        store.prefetch(value);
-        tree.prefetch_sibling(tree.first_child(node), 0);
-    }
+    let middle = level.len() / 2;
+    let starts_destination = |&index: &usize| level[index - 1].destination != level[index].destination;
+    (middle..level.len()).chain((1..middle).rev()).find(starts_destination)
 }

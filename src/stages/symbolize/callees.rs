@@ -2,23 +2,27 @@
 //!
 //! A sampled branch is a call exactly if its target is one of these addresses.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use super::function_names::NamedFunction;
-use crate::base::address::{CodeAddress, CodeRange};
+use crate::base::address::{CodeAddress, CodeRange, coalesce, overlaps};
+use crate::base::error::Result;
 use crate::binary::Binary;
 use crate::binary::functions::Origin;
 use crate::formats::dwarf::Naming;
 use crate::formats::elf::symbols::canonical_name;
+use crate::formats::probes::ProbeReader;
 use crate::model::function::FunctionId;
 use crate::model::profile::names::{NameId, Names};
-use crate::model::symbols::Symbols;
+use crate::model::symbols::probes::Records;
 
 pub fn by_entry_address(
     binary: &Binary,
     profiled: &[NamedFunction],
     naming: Naming,
-    symbols: &Symbols,
+    names_in_probes: &HashMap<FunctionId, NameId>,
     names: &mut Names,
 ) -> HashMap<CodeAddress, NameId> {
     let functions = &binary.functions;
@@ -28,11 +32,8 @@ pub fn by_entry_address(
         if function.is_part {
             continue;
         }
-        let mut name = function.name;
         // Where DWARF and the symbols disagree, the probes have the name that the compiler will look for.
-        if functions.get(function.id).origin == Origin::Mismatched {
-            name = name_in_probes(entry_ranges(binary, function.id, naming), symbols).unwrap_or(name);
-        }
+        let name = names_in_probes.get(&function.id).copied().unwrap_or(function.name);
         let canonical = canonical_name(names.get(name)).to_vec();
         let callee = names.intern(&canonical);
         for range in entry_ranges(binary, function.id, naming) {
@@ -54,13 +55,44 @@ fn entry_ranges(binary: &Binary, function: FunctionId, naming: Naming) -> impl I
     })
 }
 
-/// The outermost function of the first probe in `ranges`.
-fn name_in_probes(mut ranges: impl Iterator<Item = CodeRange>, symbols: &Symbols) -> Option<NameId> {
-    let probes = symbols.probes.as_ref()?;
-    let (first_probe, _) = ranges.find_map(|range| probes.within(range).next())?;
-    let path = probes.path_of(first_probe);
-    match symbols.paths.callers(path).last() {
-        Some((outermost, _)) => Some(outermost),
-        None => Some(symbols.paths.name(path)),
+/// For each function whose names in DWARF and in the symbols disagree: the outermost function of its first probe.
+pub fn names_in_probes(
+    binary: &Binary,
+    profiled: &[NamedFunction],
+    naming: Naming,
+    reader: ProbeReader,
+) -> Result<HashMap<FunctionId, NameId>> {
+    let mismatched = profiled.iter().filter(|function| binary.functions.get(function.id).origin == Origin::Mismatched);
+    let mut code: Vec<CodeRange> =
+        mismatched.clone().flat_map(|function| entry_ranges(binary, function.id, naming)).collect();
+    coalesce(&mut code);
+    if code.is_empty() {
+        return Ok(HashMap::default());
     }
+
+    let mut outermost_at = BTreeMap::new();
+    let find = |records: Records| {
+        let mut found = Vec::new();
+        for (path, probes) in records.iter() {
+            let addresses = probes.iter().map(|probe| probe.address).filter(|address| !address.is_external());
+            for address in addresses.filter(|&address| overlaps(&code, address..address.next()).next().is_some()) {
+                found.push((address, records.paths.outermost(path)));
+            }
+        }
+        found
+    };
+    reader.read(&reader.index.starts, find, |found| {
+        for (address, outermost) in found {
+            outermost_at.entry(address).or_insert(outermost);
+        }
+    })?;
+
+    let mut names = HashMap::default();
+    for function in mismatched {
+        let mut ranges = entry_ranges(binary, function.id, naming).filter(|range| !range.is_empty());
+        if let Some((_, &name)) = ranges.find_map(|range| outermost_at.range(range).next()) {
+            names.insert(function.id, name);
+        }
+    }
+    Ok(names)
 }

@@ -8,6 +8,7 @@
 //! | [`fill`] | the count of every instruction, zeros included | flat profiles |
 //! | [`function_names`] | the names of the profiled functions | all |
 //! | [`probe_selection`] | which probes to decode | probe-based profiles |
+//! | [`sampled_probes`] | the probes in sampled code | the same, with contexts |
 //! | [`callees`] | the function that a branch to an address calls | all |
 //! | [`sizes`] | the bytes of each function and inlinee | the pre-inliner |
 
@@ -16,22 +17,24 @@ mod fill;
 mod function_names;
 mod probe_selection;
 mod sampled;
+mod sampled_probes;
 mod sizes;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::base::address::{CodeRange, coalesce};
 use crate::base::error::{InFile, Result};
 use crate::binary::Binary;
 use crate::formats::dwarf::{Detail, Naming};
+use crate::formats::probes::{self, ProbeReader};
 use crate::model::counts::Counts;
 use crate::model::function::{FunctionId, NameHash};
 use crate::model::profile::names::{Guid, Names};
 use crate::model::profile::tree::Tree;
 use crate::model::profile::{Profile, Structure};
 use crate::model::settings::SymbolizeSettings;
-use crate::model::symbols::probes::Probes;
 use crate::model::symbols::sampled::SampledCode;
+use crate::model::symbols::sampled_probes::SampledProbes;
 use crate::model::symbols::sizes::Sizes;
 use crate::model::symbols::{Symbolized, Symbols};
 
@@ -59,6 +62,7 @@ pub fn symbolize(binary: &Binary, counts: &Counts, settings: &SymbolizeSettings)
         code: if needs_lines { code_that_needs_lines(&symbols, counts) } else { Vec::new() },
         functions: if makes_profile { profiled_functions(binary, &symbols.sampled) } else { Vec::new() },
         needs_sizes: makes_profile && counts.has_contexts && settings.needs_sizes,
+        needs_sampled_probes: makes_profile && counts.has_contexts,
     };
     look_up(binary, request, names, symbols, settings).in_file(&binary.path)
 }
@@ -71,7 +75,8 @@ pub fn sizes_for(binary: Binary, profile: &mut Profile, settings: &SymbolizeSett
     if profile.structure != Structure::Contexts || !(settings.needs_sizes || needs_names) {
         return Ok(None);
     }
-    let request = Request { functions: functions_in_tree(&binary, tree)?, code: Vec::new(), needs_sizes: true };
+    let functions = functions_in_tree(&binary, tree)?;
+    let request = Request { functions, code: Vec::new(), needs_sizes: true, needs_sampled_probes: false };
     let names = std::mem::take(&mut tree.names);
     let symbolized = look_up(&binary, request, names, Symbols::default(), settings).in_file(&binary.path)?;
     tree.names = symbolized.names;
@@ -101,6 +106,7 @@ struct Request {
     /// The code whose inline stacks and lines are needed, in any order and with overlaps.
     code: Vec<CodeRange>,
     needs_sizes: bool,
+    needs_sampled_probes: bool,
 }
 
 /// Completes `symbols`, and adds the names that they refer to.
@@ -111,7 +117,7 @@ fn look_up(
     mut symbols: Symbols,
     settings: &SymbolizeSettings,
 ) -> Result<Symbolized> {
-    let Request { functions, mut code, needs_sizes } = request;
+    let Request { functions, mut code, needs_sizes, needs_sampled_probes } = request;
     // Probes have the names of the source already.
     let keeps_names = settings.compat.keeps_parts_and_clones_apart || binary.probes.is_some();
     let naming = if keeps_names { Naming::AsStated } else { Naming::BySource };
@@ -123,27 +129,39 @@ fn look_up(
     }
     coalesce(&mut code);
     let detail = if binary.probes.is_some() { Detail::ProbeIndexes } else { Detail::Lines(naming) };
-    let source_map = binary.debug_info.source_map(&code, detail, &mut names, &mut symbols.paths)?;
-    let mut copies =
-        if needs_sizes { sizes::measure(binary, &profiled, &source_map, &symbols.paths) } else { Vec::new() };
+    let mut paths = std::mem::take(&mut symbols.paths);
+    let source_map = binary.debug_info.source_map(&code, detail, &mut names, &mut paths)?;
+    let mut copies = if needs_sizes { sizes::measure(binary, &profiled, &source_map, &paths) } else { Vec::new() };
 
-    if let Some(sections) = &binary.probes {
-        // A probe-based profile needed the source map only for the sizes.
-        drop(source_map);
-        let selection = probe_selection::select(binary, &profiled, &symbols, &names)?;
-        let probes = Probes::decode(sections, &selection, &binary.layout, &mut names, &mut symbols.paths)?;
-        drop(selection);
-        if needs_sizes {
-            sizes::add_vanished_inlinees(&mut copies, &profiled, &probes, &symbols.paths);
-        }
-        symbols.probes = Some(probes);
-    } else {
+    let Some(sections) = &binary.probes else {
+        let sizes = needs_sizes.then(|| Sizes::new(copies, &paths, &names));
+        symbols.paths = paths;
         symbols.source_map = source_map;
         let without_first_line = profiled.iter().filter(|function| function.lacks_first_line);
         symbols.without_first_line = without_first_line.map(|function| function.id).collect();
+        symbols.callees = callees::by_entry_address(binary, &profiled, naming, &HashMap::default(), &mut names);
+        return Ok(Symbolized { names, symbols, sizes });
+    };
+
+    // A probe-based profile needs the source map and its paths only for the sizes.
+    drop(source_map);
+    let index = probes::index(sections, probe_selection::select(binary, &profiled, &names)?, &mut names)?;
+    let reader = ProbeReader { sections, layout: &binary.layout, index: &index };
+    let mut sizes = None;
+    if needs_sizes {
+        sizes::add_vanished_inlinees(&mut copies, &profiled, reader, &mut paths)?;
+        sizes = Some(Sizes::new(copies, &paths, &names));
     }
-    symbols.callees = callees::by_entry_address(binary, &profiled, naming, &symbols, &mut names);
-    let sizes = if needs_sizes { Some(Sizes::new(copies, &symbols.paths, &names)) } else { None };
+    drop(paths);
+
+    let names_in_probes = callees::names_in_probes(binary, &profiled, naming, reader)?;
+    symbols.callees = callees::by_entry_address(binary, &profiled, naming, &names_in_probes, &mut names);
+    if needs_sampled_probes {
+        let probes = sampled_probes::read(binary, reader, &symbols.sampled, &mut symbols.paths)?;
+        symbols.sampled_probes = Some(SampledProbes { checksums: index.checksums, ..probes });
+    } else {
+        symbols.probe_index = Some(index);
+    }
     Ok(Symbolized { names, symbols, sizes })
 }
 

@@ -6,42 +6,20 @@
 use foldhash::HashMap;
 
 use super::function_names::{NamedFunction, ranges_of};
-use crate::base::address::{CodeRange, ElfAddress, coalesce};
+use crate::base::address::ElfAddress;
 use crate::base::error::Result;
 use crate::binary::Binary;
-use crate::binary::functions::Origin;
 use crate::formats::probes::Selection;
 use crate::model::profile::names::{Guid, Names};
-use crate::model::symbols::Symbols;
 
-pub fn select(binary: &Binary, profiled: &[NamedFunction], symbols: &Symbols, names: &Names) -> Result<Selection> {
+pub fn select(binary: &Binary, profiled: &[NamedFunction], names: &Names) -> Result<Selection> {
     let mut selection = Selection::default();
     for function in profiled {
         selection.functions.extend(binary.functions.aliases(function.id));
         selection.functions.insert(names.guid(function.name));
     }
-    selection.indexed = looked_up_by_address(binary, profiled, symbols);
     selection.symbol_starts = symbol_starts(binary, profiled)?;
     Ok(selection)
-}
-
-/// The code whose probes will be looked up by address.
-fn looked_up_by_address(binary: &Binary, profiled: &[NamedFunction], symbols: &Symbols) -> Vec<CodeRange> {
-    let sampled = &symbols.sampled;
-    let calls = sampled.branch_sources().chain(sampled.calls.iter().copied());
-    let mut ranges: Vec<CodeRange> = calls.map(|address| address..address.next()).collect();
-    for function in profiled {
-        // Such a function gets its name from its first probe.
-        if binary.functions.get(function.id).origin == Origin::Mismatched {
-            ranges.extend(binary.functions.ranges(function.id));
-        }
-    }
-    // A flat profile goes through the probes in order, and looks up their spans instead.
-    if symbols.spans.is_empty() {
-        ranges.extend(sampled.range_extents());
-    }
-    coalesce(&mut ranges);
-    ranges
 }
 
 /// The address of each symbol that starts a range of a profiled function, by the GUID of its name.

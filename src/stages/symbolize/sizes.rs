@@ -3,11 +3,13 @@
 use foldhash::HashSet;
 
 use super::function_names::{NamedFunction, ranges_of};
+use crate::base::error::Result;
 use crate::base::id::IdVec;
 use crate::binary::Binary;
-use crate::model::profile::inline_paths::{InlinePaths, PathId};
+use crate::formats::probes::ProbeReader;
+use crate::model::profile::inline_paths::{InlinePaths, PathCopier, PathId};
 use crate::model::profile::names::NameId;
-use crate::model::symbols::probes::{Probes, RecordId};
+use crate::model::symbols::probes::{RecordStart, Records};
 use crate::model::symbols::sizes::CopySize;
 use crate::model::symbols::source_map::SourceMap;
 
@@ -34,21 +36,23 @@ pub fn measure(
 pub fn add_vanished_inlinees(
     copies: &mut Vec<CopySize>,
     profiled: &[NamedFunction],
-    probes: &Probes,
-    paths: &InlinePaths,
-) {
-    let is_inlined = |record: RecordId| paths.caller(probes.path(record)).is_some();
-    let mut unseen: HashSet<NameId> = profiled.iter().map(|function| function.name).collect();
+    reader: ProbeReader,
+    paths: &mut InlinePaths,
+) -> Result<()> {
     // Only the last record of each function counts, with its inlinees.
-    for outermost in probes.records().rev() {
-        if is_inlined(outermost) || !unseen.remove(&paths.name(probes.path(outermost))) {
-            continue;
-        }
-        let inlinees = probes.records_after(outermost).take_while(|&record| is_inlined(record));
-        for record in std::iter::once(outermost).chain(inlinees) {
-            if probes.of_record(record).len() != 0 {
-                copies.push(CopySize { path: probes.path(record), bytes: 0 });
+    let mut unseen: HashSet<NameId> = profiled.iter().map(|function| function.name).collect();
+    let from_last = reader.index.starts.iter().rev();
+    let mut starts: Vec<RecordStart> =
+        from_last.filter(|start| unseen.remove(&reader.index.names[&start.function])).cloned().collect();
+    starts.reverse();
+
+    let add_batch = |records: Records| {
+        let mut copier = PathCopier::new(&records.paths, paths);
+        for (path, probes) in records.iter() {
+            if !probes.is_empty() {
+                copies.push(CopySize { path: copier.copy(path), bytes: 0 });
             }
         }
-    }
+    };
+    reader.read(&starts, |records| records, add_batch)
 }

@@ -115,31 +115,6 @@ impl Samples {
         });
     }
 
-    /// Gives an execution count of 0 to each of `locations` that has none, and leaves `locations` empty.
-    ///
-    /// The entries are normalized before and after. `spare` only lends its allocation.
-    pub fn fill_zeros(&mut self, locations: &mut Vec<Location>, spare: &mut Vec<Entry>) {
-        if locations.is_empty() {
-            return;
-        }
-        locations.sort_unstable_by_key(|location| location.key());
-        locations.dedup();
-
-        // Both lists are sorted now, so one pass merges them.
-        std::mem::swap(&mut self.entries, spare);
-        self.entries.clear();
-        let mut old_entries = spare.iter().copied().peekable();
-        for location in locations.drain(..) {
-            while let Some(earlier) = old_entries.next_if(|entry| entry.location.key() < location.key()) {
-                self.entries.push(earlier);
-            }
-            let zero = Entry { location, counted: Counted::Executions, count: 0 };
-            let existing = old_entries.next_if(|entry| entry.key() == zero.key());
-            self.entries.push(existing.unwrap_or(zero));
-        }
-        self.entries.extend(old_entries);
-    }
-
     /// The count of an entry, or 0 if there is no such entry.
     pub fn count_of(&self, location: Location, counted: Counted) -> u64 {
         self.position(location, counted).map_or(0, |index| self.entries[index].count)

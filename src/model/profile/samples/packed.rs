@@ -1,17 +1,19 @@
 //! Packs normalized samples into bytes, reads them back, and adds two packed values without unpacking them.
 //!
 //! ```text
-//! samples:  total  head  has-checksum  [checksum]  entry...
+//! samples:  total  head  has-checksum  [checksum]  (entry | zeros)...
 //! entry:    tag  [discriminator]  [name]  count
+//! zeros:    tag  further-lines
 //! ```
 //!
 //! `has-checksum` is one byte and the checksum is eight. All else is a varint, so most entries take two bytes.
+//! Most probes of a context have a count of 0, so consecutive lines that have nothing else take two bytes together.
 //! These bytes never leave the process, so the reader trusts them.
 
 use std::cmp::Ordering;
 
 use super::{Counted, Entry, KIND_CALLS, KIND_EXECUTIONS, body, entry_estimate};
-use crate::base::{add, varint};
+use crate::base::varint;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
 
@@ -28,6 +30,8 @@ impl Tag {
     const KIND_MASK: u64 = 0b011;
     const HAS_DISCRIMINATOR: u64 = 0b100;
     const LINE_SHIFT: u32 = 3;
+    /// The kind that no entry has. It starts a run of zeros.
+    const ZEROS: u64 = 0b011;
 
     #[inline(always)]
     fn new(line_delta: u32, has_discriminator: bool, kind: u64) -> Self {
@@ -49,15 +53,10 @@ impl Tag {
     fn kind(self) -> u64 {
         self.0 & Self::KIND_MASK
     }
-
-    /// Whether `byte` is a whole tag after which only a count follows. Such a byte is `0 dddd 0 00`: the varint does
-    /// not go on, any line delta, no discriminator, and the kind is executions.
-    #[inline(always)]
-    fn is_plain_byte(byte: u8) -> bool {
-        const VARINT_CONTINUES: u64 = 0x80;
-        u64::from(byte) & (VARINT_CONTINUES | Self::HAS_DISCRIMINATOR | Self::KIND_MASK) == 0
-    }
 }
+
+/// A run has at most this many lines after its first, so that their number is one byte.
+const MOST_FURTHER_ZEROS: u8 = 127;
 
 /// A view of packed [`Samples`](super::Samples). The entries are decoded only when they are asked for.
 #[derive(Clone, Copy)]
@@ -81,7 +80,7 @@ impl<'a> Packed<'a> {
     /// The entries, in the order of [`Entry::key`].
     #[inline]
     pub fn entries(self) -> Entries<'a> {
-        Entries { bytes: self.entries, line: 0 }
+        Entries { bytes: self.entries, line: 0, further_zeros: 0 }
     }
 
     /// The execution counts, in the order of their locations.
@@ -106,35 +105,34 @@ impl<'a> Packed<'a> {
         let head = self.head.saturating_add(other.head);
         let mut packer = Packer::new(bytes, total, head, other.checksum);
 
-        // This merges two sorted lists. Each is read through a copy, which is kept only if its entry is used.
-        let mut left = self.entries();
-        let mut right = other.entries();
-        loop {
-            packer.push_sums_while_tags_match(&mut left, &mut right);
-            let mut left_rest = left.clone();
-            let mut right_rest = right.clone();
-            let Some(mut entry) = left_rest.next() else { break };
-            let Some(right_entry) = right_rest.next() else { break };
-            match entry.key().cmp(&right_entry.key()) {
-                Ordering::Less => left = left_rest,
-                Ordering::Greater => {
-                    entry = right_entry;
-                    right = right_rest;
-                }
+        // This merges two sorted lists. Where either is in a run of zeros, it takes as much of it at once as it can.
+        let mut left_rest = self.entries();
+        let mut right_rest = other.entries();
+        let mut left = left_rest.next();
+        let mut right = right_rest.next();
+        while let Some(left_entry) = left
+            && let Some(right_entry) = right
+        {
+            match left_entry.key().cmp(&right_entry.key()) {
+                Ordering::Less => left = packer.copy_below(right_entry.location.line, left_entry, &mut left_rest),
+                Ordering::Greater => right = packer.copy_below(left_entry.location.line, right_entry, &mut right_rest),
                 Ordering::Equal => {
-                    add(&mut entry.count, right_entry.count);
-                    left = left_rest;
-                    right = right_rest;
+                    packer.push(Entry { count: left_entry.count.saturating_add(right_entry.count), ..left_entry });
+                    let zeros = left_rest.further_zeros.min(right_rest.further_zeros);
+                    packer.extend_zeros(zeros);
+                    left_rest.skip_zeros(zeros);
+                    right_rest.skip_zeros(zeros);
+                    left = left_rest.next();
+                    right = right_rest.next();
                 }
             }
-            packer.push(entry);
         }
         // At most one of the lists has entries left.
-        for entry in left {
-            packer.push(entry);
+        while let Some(entry) = left {
+            left = packer.copy_below(u32::MAX, entry, &mut left_rest);
         }
-        for entry in right {
-            packer.push(entry);
+        while let Some(entry) = right {
+            right = packer.copy_below(u32::MAX, entry, &mut right_rest);
         }
     }
 }
@@ -158,6 +156,21 @@ pub struct Entries<'a> {
     bytes: &'a [u8],
     /// The line of the previous entry.
     line: u32,
+    /// How many lines are left of the run of zeros that the previous entry was in.
+    further_zeros: u8,
+}
+
+impl Entries<'_> {
+    #[inline(always)]
+    fn skip_zeros(&mut self, lines: u8) {
+        self.further_zeros -= lines;
+        self.line += u32::from(lines);
+    }
+
+    #[inline(always)]
+    fn zero(&self) -> Entry {
+        Entry { location: Location { line: self.line, discriminator: 0 }, counted: Counted::Executions, count: 0 }
+    }
 }
 
 impl Iterator for Entries<'_> {
@@ -165,12 +178,20 @@ impl Iterator for Entries<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Entry> {
+        if self.further_zeros != 0 {
+            self.skip_zeros(1);
+            return Some(self.zero());
+        }
         let bytes = &mut self.bytes;
         if bytes.is_empty() {
             return None;
         }
         let tag = Tag(varint::take(bytes));
         self.line += tag.line_delta();
+        if tag.kind() == Tag::ZEROS {
+            self.further_zeros = varint::take(bytes) as u8;
+            return Some(self.zero());
+        }
         let discriminator = if tag.has_discriminator() { varint::take(bytes) as u32 } else { 0 };
         let counted = match tag.kind() {
             KIND_EXECUTIONS => Counted::Executions,
@@ -187,6 +208,8 @@ pub(super) struct Packer<'a> {
     bytes: &'a mut Vec<u8>,
     /// The line of the previous entry.
     line: u32,
+    /// Whether the last byte is the length of a run of zeros.
+    is_in_zeros: bool,
 }
 
 impl<'a> Packer<'a> {
@@ -202,17 +225,25 @@ impl<'a> Packer<'a> {
         if has_checksum {
             bytes.extend_from_slice(&checksum.to_le_bytes());
         }
-        Self { bytes, line: 0 }
+        Self { bytes, line: 0, is_in_zeros: false }
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, Entry { location, counted, count }: Entry) {
         let (kind, name) = counted.kind_and_name();
         let has_discriminator = location.discriminator != 0;
-        let tag = Tag::new(location.line - self.line, has_discriminator, kind);
+        let line_delta = location.line - self.line;
+        let is_zero = count == 0 && kind == KIND_EXECUTIONS && !has_discriminator;
+        if is_zero && self.is_in_zeros && line_delta == 1 {
+            return self.extend_zeros(1);
+        }
         self.line = location.line;
+        self.is_in_zeros = is_zero;
+        if is_zero {
+            return self.start_zeros(line_delta, 0);
+        }
 
-        varint::push(self.bytes, tag.0);
+        varint::push(self.bytes, Tag::new(line_delta, has_discriminator, kind).0);
         if has_discriminator {
             varint::push(self.bytes, location.discriminator.into());
         }
@@ -222,29 +253,34 @@ impl<'a> Packer<'a> {
         varint::push(self.bytes, count);
     }
 
-    /// The fast path of a sum. Contexts of one function mostly list the same plain locations, and for as long as they
-    /// do, a tag is copied without being decoded.
     #[inline(always)]
-    fn push_sums_while_tags_match(&mut self, left: &mut Entries, right: &mut Entries) {
-        // Tags are relative, so equal ones mean the same location only if all three lists are at the same line.
-        if left.line != self.line || right.line != self.line {
-            return;
+    fn start_zeros(&mut self, line_delta: u32, further_lines: u8) {
+        varint::push(self.bytes, Tag::new(line_delta, false, Tag::ZEROS).0);
+        self.bytes.push(further_lines);
+    }
+
+    /// Adds lines to the run of zeros that the last entry is in. Adding none needs no run.
+    #[inline(always)]
+    fn extend_zeros(&mut self, lines: u8) {
+        let Some(further_lines) = self.bytes.last_mut() else { return };
+        self.line += u32::from(lines);
+        let fitting = lines.min(MOST_FURTHER_ZEROS - *further_lines);
+        *further_lines += fitting;
+        if fitting < lines {
+            self.start_zeros(1, lines - fitting - 1);
         }
-        while let &[tag, ref left_rest @ ..] = left.bytes
-            && let &[right_tag, ref right_rest @ ..] = right.bytes
-            && tag == right_tag
-            && Tag::is_plain_byte(tag)
-        {
-            left.bytes = left_rest;
-            right.bytes = right_rest;
-            self.line += Tag(tag.into()).line_delta();
-            self.bytes.push(tag);
-            let left_count = varint::take(&mut left.bytes);
-            let right_count = varint::take(&mut right.bytes);
-            varint::push(self.bytes, left_count.saturating_add(right_count));
-        }
-        left.line = self.line;
-        right.line = self.line;
+    }
+
+    /// Pushes `entry`, which `rest` has just given, and any zeros of its run that are below `line`. Returns the entry
+    /// that follows.
+    #[inline(always)]
+    fn copy_below(&mut self, line: u32, entry: Entry, rest: &mut Entries) -> Option<Entry> {
+        self.push(entry);
+        let lines_between = (line - entry.location.line).saturating_sub(1);
+        let zeros = u32::from(rest.further_zeros).min(lines_between) as u8;
+        self.extend_zeros(zeros);
+        rest.skip_zeros(zeros);
+        rest.next()
     }
 }
 
@@ -254,7 +290,7 @@ mod tests {
     use crate::model::profile::samples::Samples;
 
     fn random_samples(random: &mut fastrand::Rng) -> Samples {
-        let lines = [1, 2, 3, u32::MAX];
+        let lines = [1, 2, 130, u32::MAX];
         let kinds = [Counted::Executions, Counted::Calls(NameId(300)), Counted::Vtable(NameId(1))];
         let mut samples = Samples { total: random.u64(..), head: random.u64(..9), checksum: 7, entries: Vec::new() };
         for _ in 0..random.usize(..12) {
@@ -263,6 +299,12 @@ mod tests {
             // The shift gives counts of every length.
             let count = random.u64(..) >> random.u32(..64);
             samples.push(location, counted, count);
+        }
+        for _ in 0..random.usize(..3) {
+            let first = random.u32(..6).pow(3);
+            for line in first..first + random.u32(..300) {
+                samples.push(Location::probe(line), Counted::Executions, 0);
+            }
         }
         samples.normalize();
         samples
@@ -290,6 +332,8 @@ mod tests {
                 Samples { total: a.total.saturating_add(b.total), head: a.head + b.head, checksum: 7, entries };
             expected.normalize();
             assert_eq!(found, expected);
+            // Equal samples are stored once only if they have equal bytes.
+            assert_eq!(packed_sum, pack(&expected));
         }
     }
 }

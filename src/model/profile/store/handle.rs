@@ -2,20 +2,20 @@
 
 use crate::base::id::id_type;
 
-/// The shared values are divided by their hash into this many partitions, so that threads seldom wait for one lock.
-pub(super) const PARTITIONS: usize = 16;
+/// The values are divided by their hash into this many partitions, so that threads seldom wait for one lock.
+pub(super) const PARTITIONS: usize = 32;
 
 id_type! {
-    /// The index of a value that has a single user.
+    /// The index in its partition of a value that has a single user.
     pub(super) OwnedId
 }
 
 /// Refers to a value in a [`Store`](super::Store).
 ///
 /// ```text
-///          31                          4           0
+///          31                          5           0
 /// shared: | 0 | offset in the partition | partition |
-/// owned:  | 1 | index among the owned values        |
+/// owned:  | 1 | index in the partition  | partition |
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub(in crate::model::profile) u32);
@@ -31,8 +31,10 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn owned(id: OwnedId) -> Self {
-        Self(id.0 | IS_OWNED)
+    pub(super) fn owned(partition: usize, id: OwnedId) -> Self {
+        let bits = usize::from(id) * PARTITIONS + partition;
+        assert!(bits < IS_OWNED as usize - 1, "fewer than 2^31 values");
+        Self(bits as u32 | IS_OWNED)
     }
 
     /// A shared value never changes and is never freed, so its handle always stands for the same bytes.
@@ -41,7 +43,6 @@ impl Handle {
         self.0 & IS_OWNED == 0
     }
 
-    /// The partition of a shared value.
     #[inline]
     pub(super) fn partition(self) -> usize {
         self.0 as usize % PARTITIONS
@@ -56,7 +57,7 @@ impl Handle {
     /// The index of a value that is not shared.
     #[inline]
     pub(super) fn owned_id(self) -> OwnedId {
-        OwnedId(self.0 & !IS_OWNED)
+        OwnedId((self.0 & !IS_OWNED) / PARTITIONS as u32)
     }
 
     /// The slot of this pair of handles in a direct-mapped cache of `len` slots.

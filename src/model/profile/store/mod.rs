@@ -25,13 +25,14 @@ use crate::base::varint;
 pub struct Store {
     shared: [Partition; PARTITIONS],
     hasher: RandomState,
-    owned: OwnedValues,
+    owned: [OwnedValues; PARTITIONS],
 }
 
 impl Store {
     #[inline]
     pub fn get(&self, handle: Handle) -> &[u8] {
-        if handle.is_shared() { self.shared[handle.partition()].get(handle) } else { self.owned.get(handle) }
+        let partition = handle.partition();
+        if handle.is_shared() { self.shared[partition].get(handle) } else { self.owned[partition].get(handle) }
     }
 
     /// Asks the processor to fetch what [`Self::get`] will read first.
@@ -40,7 +41,7 @@ impl Store {
         if handle.is_shared() {
             prefetch(&self.shared[handle.partition()].bytes[handle.offset()]);
         } else {
-            prefetch(&self.owned.values[handle.owned_id()]);
+            prefetch(&self.owned[handle.partition()].values[handle.owned_id()]);
         }
     }
 
@@ -48,7 +49,7 @@ impl Store {
     pub fn share(&mut self, value: &[u8]) -> Handle {
         let hash = self.hasher.hash_one(value);
         let shared = self.shared[partition_of(hash)].share(value, hash, &self.hasher);
-        shared.unwrap_or_else(|| self.owned.replace(None, value))
+        shared.unwrap_or_else(|| self.replace(None, value))
     }
 
     /// Lets several threads use the store at once.
@@ -58,12 +59,15 @@ impl Store {
 
     /// Stores an owned value, which may change again. The caller gives up `old`.
     pub fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
-        self.owned.replace(old, value)
+        let partition = owned_partition(old, value, &self.hasher);
+        self.owned[partition].replace(partition, old, value)
     }
 
     /// Frees the value if it is owned.
     pub fn release(&mut self, handle: Handle) {
-        self.owned.release(handle);
+        if !handle.is_shared() {
+            self.owned[handle.partition()].release(handle);
+        }
     }
 
     /// Frees the index that finds equal values. Later ones are shared only among themselves.
@@ -71,6 +75,38 @@ impl Store {
         for partition in &mut self.shared {
             partition.index = HashTable::new();
         }
+    }
+}
+
+/// What a [`Store`] and a [`Sharer`] both do, for code that works with either.
+pub trait Storage {
+    /// `read` must not use the store.
+    fn read<T>(&self, handle: Handle, read: impl FnOnce(&[u8]) -> T) -> T;
+    fn share(&mut self, value: &[u8]) -> Handle;
+    fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle;
+}
+
+impl Storage for Store {
+    #[inline]
+    fn read<T>(&self, handle: Handle, read: impl FnOnce(&[u8]) -> T) -> T {
+        read(self.get(handle))
+    }
+
+    fn share(&mut self, value: &[u8]) -> Handle {
+        Store::share(self, value)
+    }
+
+    fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
+        Store::replace(self, old, value)
+    }
+}
+
+/// An owned value that is replaced keeps its place.
+#[inline]
+fn owned_partition(old: Option<Handle>, value: &[u8], hasher: &RandomState) -> usize {
+    match old {
+        Some(old) if !old.is_shared() => old.partition(),
+        _ => partition_of(hasher.hash_one(value)),
     }
 }
 
@@ -127,7 +163,7 @@ fn value_at(bytes: &[u8], handle: Handle) -> &[u8] {
     &rest[..len as usize]
 }
 
-/// The values that have a single user, each in an allocation of its own.
+/// The values of one partition that have a single user, each in an allocation of its own.
 #[derive(Default)]
 struct OwnedValues {
     values: IdVec<OwnedId, Box<[u8]>>,
@@ -142,16 +178,15 @@ impl OwnedValues {
     }
 
     fn release(&mut self, handle: Handle) {
-        if !handle.is_shared() {
-            self.values[handle.owned_id()] = Box::default();
-            self.free.push(handle.owned_id());
-        }
+        self.values[handle.owned_id()] = Box::default();
+        self.free.push(handle.owned_id());
     }
 
-    fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
+    /// `partition` is the one of these values, and of `old` if that is owned.
+    fn replace(&mut self, partition: usize, old: Option<Handle>, value: &[u8]) -> Handle {
         let id = match old {
             Some(old) if !old.is_shared() => old.owned_id(),
-            _ => self.unused_id(),
+            _ => self.free.pop().unwrap_or_else(|| self.values.push_and_get_key(Box::default())),
         };
         let stored = &mut self.values[id];
         if stored.len() == value.len() {
@@ -159,11 +194,6 @@ impl OwnedValues {
         } else {
             *stored = value.into();
         }
-        Handle::owned(id)
-    }
-
-    #[inline]
-    fn unused_id(&mut self) -> OwnedId {
-        self.free.pop().unwrap_or_else(|| self.values.push_and_get_key(Box::default()))
+        Handle::owned(partition, id)
     }
 }

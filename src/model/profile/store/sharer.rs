@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use foldhash::fast::RandomState;
 
-use super::{Handle, OwnedValues, PARTITIONS, Partition, Store, partition_of};
+use super::{Handle, OwnedValues, PARTITIONS, Partition, Storage, Store, owned_partition, partition_of};
 use crate::base::lock;
 
 /// How many values [`Sharer::store_all`] gathers for a partition before it takes the lock.
@@ -20,7 +20,7 @@ const LONGEST_SHARED_BYTES: usize = 48;
 pub struct Sharer<'a> {
     shared: [Mutex<&'a mut Partition>; PARTITIONS],
     hasher: &'a RandomState,
-    owned: Mutex<&'a mut OwnedValues>,
+    owned: [Mutex<&'a mut OwnedValues>; PARTITIONS],
 }
 
 /// A value that waits in a batch to be shared.
@@ -34,7 +34,7 @@ struct Pending<'v> {
 impl<'a> Sharer<'a> {
     pub(super) fn new(store: &'a mut Store) -> Self {
         let Store { shared, hasher, owned } = store;
-        Self { shared: shared.each_mut().map(Mutex::new), hasher, owned: Mutex::new(owned) }
+        Self { shared: shared.each_mut().map(Mutex::new), hasher, owned: owned.each_mut().map(Mutex::new) }
     }
 
     pub fn share(&self, value: &[u8]) -> Handle {
@@ -81,12 +81,16 @@ impl<'a> Sharer<'a> {
         }
     }
 
+    #[inline]
     pub fn release(&self, handle: Handle) {
-        lock(&self.owned).release(handle);
+        if !handle.is_shared() {
+            lock(&self.owned[handle.partition()]).release(handle);
+        }
     }
 
     pub fn replace(&self, old: Option<Handle>, value: &[u8]) -> Handle {
-        lock(&self.owned).replace(old, value)
+        let partition = owned_partition(old, value, self.hasher);
+        lock(&self.owned[partition]).replace(partition, old, value)
     }
 
     /// Calls `read` with a value. A lock is held meanwhile, so `read` must not use the store.
@@ -95,8 +99,23 @@ impl<'a> Sharer<'a> {
             let partition = lock(&self.shared[handle.partition()]);
             read(partition.get(handle))
         } else {
-            let owned = lock(&self.owned);
+            let owned = lock(&self.owned[handle.partition()]);
             read(owned.get(handle))
         }
+    }
+}
+
+impl Storage for &Sharer<'_> {
+    #[inline]
+    fn read<T>(&self, handle: Handle, read: impl FnOnce(&[u8]) -> T) -> T {
+        Sharer::read(self, handle, read)
+    }
+
+    fn share(&mut self, value: &[u8]) -> Handle {
+        Sharer::share(self, value)
+    }
+
+    fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
+        Sharer::replace(self, old, value)
     }
 }

@@ -4,7 +4,8 @@
 //! long to search is marked *wide*, and from then on its children are in a hash table as well.
 
 use super::marks::WIDE;
-use super::{NO_NODE, NodeId, SiteId, Tree};
+use super::nodes::NO_NODE;
+use super::{NodeId, SiteId, Tree};
 use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
@@ -51,7 +52,7 @@ impl Tree {
     /// The start of the list of children, to be passed to [`Self::next`].
     #[inline]
     pub fn first_child(&self, parent: NodeId) -> Siblings {
-        Siblings { next: self.nodes[parent].first_child }
+        Siblings { next: self.nodes[parent].first_child() }
     }
 
     /// Returns the next sibling and moves past it, so that node may be attached elsewhere before the next call.
@@ -61,7 +62,7 @@ impl Tree {
             return None;
         }
         let node = siblings.next;
-        siblings.next = self.nodes[node].next_sibling;
+        siblings.next = self.nodes[node].next_sibling();
         Some(node)
     }
 
@@ -95,7 +96,7 @@ impl Tree {
                 self.wide_children.remove(&(parent, self.site_of(child)));
             }
         }
-        self.nodes[parent].first_child = NO_NODE;
+        self.nodes[parent].set_first_child(NO_NODE);
         children
     }
 
@@ -112,10 +113,8 @@ impl Tree {
     /// Puts a detached node under a parent that has no child at `site`.
     #[inline]
     pub fn attach(&mut self, parent: NodeId, child: NodeId, site: SiteId) {
-        let old_first_child = std::mem::replace(&mut self.nodes[parent].first_child, child);
-        let node = &mut self.nodes[child];
-        node.site = site;
-        node.next_sibling = old_first_child;
+        self.nodes[child].set_site(site);
+        self.link(parent, child);
         if self.marks[parent].has(WIDE) {
             self.wide_children.insert((parent, site), child);
         }
@@ -146,7 +145,7 @@ impl Tree {
     /// Makes a child under a parent that has none at `site`.
     #[inline]
     pub fn new_child(&mut self, parent: NodeId, site: SiteId) -> NodeId {
-        let child = self.new_node(site);
+        let child = self.new_root();
         self.attach(parent, child, site);
         child
     }
@@ -174,6 +173,22 @@ impl Tree {
             call = location;
         }
         self.child(node, leaf, call)
+    }
+
+    #[inline]
+    pub(super) fn link(&self, parent: NodeId, child: NodeId) {
+        let parent = &self.nodes[parent];
+        self.nodes[child].set_next_sibling(parent.first_child());
+        parent.set_first_child(child);
+    }
+
+    pub(super) fn forget_wide_parents(&mut self) {
+        if self.wide_children.is_empty() {
+            return;
+        }
+        for (parent, _) in std::mem::take(&mut self.wide_children).into_keys() {
+            self.marks[parent].remove(WIDE);
+        }
     }
 
     #[cold]

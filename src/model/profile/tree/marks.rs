@@ -1,8 +1,8 @@
 //! The byte of flags that each node has: its attributes, and what the tree and the pre-inliner note about it.
 //!
 //! ```text
-//!  7        6           5        4           3      2          0
-//! | unused | discarded | pinned | forwarded | wide | attributes |
+//!  7           6           5        4           3      2          0
+//! | recursive | discarded | pinned | forwarded | wide | attributes |
 //! ```
 //!
 //! The bytes are in a vector of their own. That saves padding, and they are far more likely to be in the cache than
@@ -27,13 +27,15 @@ pub mod attribute {
 /// The node's children are also in the tree's hash table.
 pub(super) const WIDE: u8 = 1 << 3;
 /// The node is gone, and its `first_child` is the node that took over its value.
-const FORWARDED: u8 = 1 << 4;
+pub(super) const FORWARDED: u8 = 1 << 4;
 /// The node is to stay under its parent.
 const PINNED: u8 = 1 << 5;
 /// The node is gone, and nothing stands for it.
-const DISCARDED: u8 = 1 << 6;
+pub(super) const DISCARDED: u8 = 1 << 6;
+/// The node's function is also that of one of its ancestors, or once was.
+pub(super) const RECURSIVE: u8 = 1 << 7;
 
-/// It is atomic so that threads can set the attributes of different nodes at once.
+/// It is atomic so that threads can change the marks of different nodes at once.
 #[derive(Default)]
 pub(super) struct Marks(AtomicU8);
 
@@ -44,23 +46,19 @@ impl Marks {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, mark: u8) {
-        *self.0.get_mut() |= mark;
+    pub(super) fn insert(&self, mark: u8) {
+        self.set(self.bits() | mark);
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, mark: u8) {
-        *self.0.get_mut() &= !mark;
+    pub(super) fn remove(&self, mark: u8) {
+        self.set(self.bits() & !mark);
     }
 
-    /// Sets the attributes. No other thread may be changing these marks.
+    /// Bits that are no known attribute are ignored.
     #[inline]
-    pub(super) fn publish_attributes(&self, attributes: u8) {
-        // Many nodes share a cache line, and a needless write would take it from the other cores.
-        if attributes != self.attributes() {
-            let other_marks = self.bits() & !attribute::ALL;
-            self.0.store(other_marks | attributes, Relaxed);
-        }
+    pub(super) fn set_attributes(&self, attributes: u8) {
+        self.set((self.bits() & !attribute::ALL) | (attributes & attribute::ALL));
     }
 
     #[inline]
@@ -71,6 +69,14 @@ impl Marks {
     #[inline]
     fn bits(&self) -> u8 {
         self.0.load(Relaxed)
+    }
+
+    #[inline]
+    fn set(&self, bits: u8) {
+        // Many nodes share a cache line, and a needless write would take it from the other cores.
+        if bits != self.bits() {
+            self.0.store(bits, Relaxed);
+        }
     }
 }
 
@@ -89,9 +95,7 @@ impl Tree {
     /// Bits that are no known attribute are ignored.
     #[inline]
     pub fn set_attributes(&mut self, node: NodeId, attributes: u8) {
-        let marks = &mut self.marks[node];
-        marks.remove(attribute::ALL);
-        marks.insert(attributes & attribute::ALL);
+        self.marks[node].set_attributes(attributes);
     }
 
     #[inline]
@@ -109,25 +113,18 @@ impl Tree {
         self.marks[node].has(PINNED)
     }
 
-    /// Records that `successor` stands for `node`, which is detached and has no children.
-    pub fn forward(&mut self, node: NodeId, successor: NodeId) {
-        self.marks[node].insert(FORWARDED);
-        self.nodes[node].first_child = successor;
-    }
-
     /// The node that stands for `node` now, which is itself unless it was forwarded.
     #[inline]
     pub fn current(&self, mut node: NodeId) -> NodeId {
         while self.marks[node].has(FORWARDED) {
-            node = self.nodes[node].first_child;
+            node = self.nodes[node].first_child();
         }
         node
     }
 
-    /// Records that a detached node will not be used again.
     #[inline]
-    pub fn discard(&mut self, node: NodeId) {
-        self.marks[node].insert(DISCARDED);
+    pub fn is_recursive(&self, node: NodeId) -> bool {
+        self.marks[node].has(RECURSIVE)
     }
 
     /// This is cheap, because it does not read the node itself.

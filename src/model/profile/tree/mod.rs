@@ -13,18 +13,22 @@
 //!
 //! Nodes are never freed or moved, so an id stays valid. A subtree moves by being detached and attached elsewhere.
 //!
-//! This file has a node's own fields, `children` has the links between nodes, and `marks` has the flags.
+//! This file has a node's own fields, `children` has the links between nodes, and `marks` has the flags. Several threads
+//! can build a tree as a [`GrowingTree`], and change its subtrees as a [`SharedTree`].
 
 mod children;
+mod growing;
 mod marks;
-
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+mod nodes;
+mod shared;
 
 pub use children::Siblings;
 use foldhash::HashMap;
+pub use growing::{Grower, GrowingTree};
 use marks::Marks;
 pub use marks::attribute;
+use nodes::Nodes;
+pub use shared::SharedTree;
 
 use super::callee_order::OrderKey;
 use super::inline_paths::Frame;
@@ -52,27 +56,13 @@ impl SiteId {
     }
 }
 
-// These stand for `None`, since an `Option` would double the size of a node.
-const NO_NODE: NodeId = NodeId(u32::MAX);
-const NO_SITE: SiteId = SiteId(u32::MAX);
-const NO_VALUE: u32 = u32::MAX;
-
-struct Node {
-    site: SiteId,
-    /// In a forwarded node, which has no children, this is its successor.
-    first_child: NodeId,
-    next_sibling: NodeId,
-    /// The bits of a [`Handle`]. It is atomic so that threads can set the values of different nodes at once.
-    value: AtomicU32,
-}
-
 pub struct Tree {
     pub names: Names,
     /// For each site, the callee and the location of the call in its caller.
     sites: Interner<Frame>,
     /// Where each site stands among its siblings.
     site_orders: IdVec<SiteId, OrderKey>,
-    nodes: IdVec<NodeId, Node>,
+    nodes: Nodes,
     marks: IdVec<NodeId, Marks>,
     /// Finds a child by its parent and site, for the parents that have too many children to search their list.
     wide_children: HashMap<(NodeId, SiteId), NodeId>,
@@ -83,24 +73,33 @@ impl Tree {
     pub const ROOT: NodeId = NodeId(0);
 
     pub fn new(names: Names) -> Self {
-        let mut tree = Self {
-            names,
-            sites: Interner::default(),
-            site_orders: IdVec::new(),
-            nodes: IdVec::new(),
-            marks: IdVec::new(),
-            wide_children: HashMap::default(),
-        };
+        let mut tree = Self::of(names, Nodes::default(), Vec::new());
         tree.new_root();
         tree
     }
 
-    /// Makes a node with no parent and no function, under which nodes can be kept apart from the rest.
-    pub fn new_root(&mut self) -> NodeId {
-        self.new_node(NO_SITE)
+    /// `sites` are distinct, and in the order of their ids.
+    fn of(names: Names, nodes: Nodes, sites: Vec<Frame>) -> Self {
+        let site_orders = sites.iter().map(|&(name, call)| names.order_at(name, call)).collect();
+        let marks = (0..nodes.len()).map(|_| Marks::default()).collect();
+        Self {
+            names,
+            sites: Interner::of_distinct(sites),
+            site_orders,
+            nodes,
+            marks,
+            wide_children: HashMap::default(),
+        }
     }
 
-    /// The number of nodes ever made, including roots and detached nodes. All ids are below it.
+    /// Makes a node with no parent and no function, under which nodes can be kept apart from the rest.
+    #[inline]
+    pub fn new_root(&mut self) -> NodeId {
+        self.marks.push(Marks::default());
+        self.nodes.push()
+    }
+
+    /// The number of nodes ever made, including roots, and detached or unused nodes. All ids are below it.
     pub fn len(&self) -> usize {
         self.nodes.len()
     }
@@ -125,7 +124,7 @@ impl Tree {
 
     #[inline]
     pub fn site_of(&self, node: NodeId) -> SiteId {
-        self.nodes[node].site
+        self.nodes[node].site()
     }
 
     /// The node's function, and the location of its call in the parent.
@@ -157,25 +156,15 @@ impl Tree {
     /// The handle of the node's counts. A node that only leads to others has none.
     #[inline]
     pub fn value(&self, node: NodeId) -> Option<Handle> {
-        match self.nodes[node].value.load(Relaxed) {
-            NO_VALUE => None,
-            bits => Some(Handle(bits)),
-        }
+        self.nodes[node].value()
     }
 
     /// Returns the value that the node had.
     #[inline]
     pub fn set_value(&mut self, node: NodeId, value: Option<Handle>) -> Option<Handle> {
         let old = self.value(node);
-        *self.nodes[node].value.get_mut() = value_bits(value);
+        self.nodes[node].set_value(value);
         old
-    }
-
-    /// Sets the value and the attributes of a node that no other thread is working on.
-    #[inline]
-    pub fn publish(&self, node: NodeId, value: Option<Handle>, attributes: u8) {
-        self.nodes[node].value.store(value_bits(value), Relaxed);
-        self.marks[node].publish_attributes(attributes);
     }
 
     /// Asks the processor to fetch the node and its marks.
@@ -184,19 +173,4 @@ impl Tree {
         prefetch(&self.nodes[node]);
         prefetch(&self.marks[node]);
     }
-
-    /// Makes a detached node.
-    #[inline]
-    fn new_node(&mut self, site: SiteId) -> NodeId {
-        assert!(self.nodes.len() < usize::from(NO_NODE), "fewer than 2^32 contexts");
-        let node = Node { site, first_child: NO_NODE, next_sibling: NO_NODE, value: AtomicU32::new(NO_VALUE) };
-        let id = self.nodes.push_and_get_key(node);
-        self.marks.push(Marks::default());
-        id
-    }
-}
-
-#[inline]
-fn value_bits(value: Option<Handle>) -> u32 {
-    value.map_or(NO_VALUE, |Handle(bits)| bits)
 }

@@ -19,14 +19,12 @@ mod callees;
 mod missing;
 mod walk;
 
-use super::tally::Correlation;
+use super::tally::Tallied;
 use crate::model::profile::inline_paths::Frame;
-use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
-use crate::model::profile::samples::Samples;
-use crate::model::profile::tree::Tree;
+use crate::model::profile::samples::{Packed, Samples};
 use crate::model::profile::{Profile, Structure, Traits};
-use crate::model::tallies::Tallies;
+use crate::model::tallies::ItemId;
 
 /// How often a node was called, if no branch shows it. Even `Some(0)` lists the node as a callee of its parent.
 pub type InferredCalls = Option<u64>;
@@ -35,8 +33,9 @@ pub type InferredCalls = Option<u64>;
 #[derive(Default)]
 pub struct Draft {
     pub samples: Samples,
-    /// The locations that count 0 if nothing else counts them. They far outnumber the rest, so they are sorted apart.
-    pub zeros: Vec<Location>,
+    /// The locations that count 0 if nothing else counts them. They far outnumber the rest, so they stay packed.
+    zeros: Vec<u8>,
+    spare: Vec<u8>,
     /// Whether the function is inlined here in the profiled binary.
     pub was_inlined: bool,
     /// The calls of this node, which its parent is to count.
@@ -44,6 +43,28 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// `zeros` are packed samples in which every count is 0.
+    #[inline]
+    pub fn add_zeros(&mut self, zeros: &[u8]) {
+        if self.zeros.is_empty() {
+            self.zeros.extend_from_slice(zeros);
+        } else {
+            Packed::new(&self.zeros).pack_sum(Packed::new(zeros), &mut self.spare);
+            std::mem::swap(&mut self.zeros, &mut self.spare);
+        }
+    }
+
+    /// Packs the samples, which must be normalized, together with the zeros.
+    #[inline]
+    fn pack(&mut self, bytes: &mut Vec<u8>) {
+        if self.zeros.is_empty() {
+            self.samples.pack(bytes);
+        } else {
+            self.samples.pack(&mut self.spare);
+            Packed::new(&self.zeros).pack_sum(Packed::new(&self.spare), bytes);
+        }
+    }
+
     #[inline]
     fn clear(&mut self) {
         self.samples.clear();
@@ -54,12 +75,16 @@ impl Draft {
 }
 
 /// Says what samples a tally makes in one kind of profile.
-pub trait Finisher: Correlation {
+pub trait Finisher: Sync {
+    /// One thing that a tally counts.
+    type Item: Copy;
     /// A buffer for [`Self::read_tally`]. Each thread has one.
     type Scratch: Default + Send;
 
     /// Whether a node's head count comes from its parent's tally, through [`Self::callee_of`], and not from its own.
     const CALLERS_HAVE_HEAD_COUNTS: bool = false;
+
+    fn item(&self, id: ItemId) -> Self::Item;
 
     /// If the item is a call: the function that it calls, and the location of the call.
     fn callee_of(&self, _item: Self::Item) -> Option<Frame> {
@@ -78,9 +103,9 @@ pub trait Finisher: Correlation {
     fn complete(&self, function: NameId, draft: &mut Draft);
 }
 
-pub fn finish<F: Finisher>(tree: Tree, tallies: Tallies<F::Item>, finisher: &F, traits: Traits) -> Profile {
-    let mut profile = Profile::new(Structure::Contexts, traits, tree);
-    let missing = walk::finish_all(&profile.tree, tallies, finisher, profile.store.sharer());
+pub fn finish(tallied: Tallied, finisher: &impl Finisher, traits: Traits) -> Profile {
+    let mut profile = Profile::new(Structure::Contexts, traits, tallied.tree);
+    let missing = walk::finish_all(profile.tree.share(), tallied.store, finisher, profile.store.sharer());
     for callees in missing {
         callees.add_to(&mut profile);
     }

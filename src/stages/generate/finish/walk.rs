@@ -3,20 +3,17 @@
 //! Near the root it splits into parallel tasks, and further down each task walks its subtree alone. The shape of the
 //! tree does not change meanwhile, and only one task writes to each node.
 
-use std::sync::Mutex;
-
 use rayon::prelude::*;
 
 use super::cache::{Cache, Finished, Key};
 use super::callees::Callees;
 use super::missing::MissingCallees;
 use super::{Draft, Finisher, InferredCalls};
-use crate::base::{lock, unshare};
+use crate::base::parallel::Pool;
 use crate::model::profile::location::Location;
-use crate::model::profile::samples::Entry;
-use crate::model::profile::store::Sharer;
-use crate::model::profile::tree::{NodeId, SiteId, Tree, attribute};
-use crate::model::tallies::Tallies;
+use crate::model::profile::store::{Handle, Sharer, Store};
+use crate::model::profile::tree::{NodeId, SharedTree, SiteId, Tree, attribute};
+use crate::model::tallies::packing;
 
 /// The caches of all workers together have one slot for this many nodes.
 const NODES_PER_CACHE_SLOT: usize = 24;
@@ -30,25 +27,24 @@ const TASK_DECAY: usize = 64;
 
 /// Stores the samples through `sharer`, and frees the tallies. It returns the callees that still need a node.
 pub fn finish_all<'a, F: Finisher>(
-    tree: &'a Tree,
-    tallies: Tallies<F::Item>,
+    tree: SharedTree<'a>,
+    tallies: Store,
     finisher: &'a F,
     sharer: Sharer<'a>,
 ) -> Vec<MissingCallees> {
-    let walk = Walk { tree, tallies, finisher, sharer, idle_workers: Mutex::default() };
+    let walk = Walk { tree, tallies, finisher, sharer, workers: Pool::default() };
     walk.finish_in_parallel(Tree::ROOT, None, TASKS_PER_THREAD * rayon::current_num_threads());
-    unshare(walk.idle_workers).into_iter().map(|worker| worker.missing).collect()
+    walk.workers.into_values().into_iter().map(|worker| worker.missing).collect()
 }
 
 /// In its methods, `head` is the head count that the parent's tally has for `node`, if it has one. Those that finish a
 /// node return the calls that its parent is to count.
 struct Walk<'a, F: Finisher> {
-    tree: &'a Tree,
-    tallies: Tallies<F::Item>,
+    tree: SharedTree<'a>,
+    tallies: Store,
     finisher: &'a F,
     sharer: Sharer<'a>,
-    /// A task borrows a worker while it computes, so there are no more of them than threads.
-    idle_workers: Mutex<Vec<Worker<F::Scratch>>>,
+    workers: Pool<Worker<F::Scratch>>,
 }
 
 /// What a thread keeps from one node to the next.
@@ -60,7 +56,6 @@ struct Worker<Scratch> {
     spare_callees: Vec<Callees>,
     draft: Draft,
     scratch: Scratch,
-    spare_entries: Vec<Entry>,
     packed: Vec<u8>,
 }
 
@@ -71,7 +66,7 @@ impl<F: Finisher> Walk<'_, F> {
             return self.with_worker(|worker| self.finish_subtree(node, head, worker));
         }
         let mut callees = self.with_worker(|worker| self.read_head_counts(node, worker));
-        let with_head = |child| (child, callees.take_head_count(self.tree, child));
+        let with_head = |child| (child, callees.take_head_count(&self.tree, child));
         let children: Vec<(NodeId, Option<u64>)> = self.tree.children(node).map(with_head).collect();
 
         let subtrees = children.iter().filter(|&&(child, _)| !self.is_leaf(child)).count();
@@ -104,7 +99,7 @@ impl<F: Finisher> Walk<'_, F> {
         }
         let mut callees = self.read_head_counts(node, worker);
         for child in self.tree.children(node) {
-            let head = callees.take_head_count(self.tree, child);
+            let head = callees.take_head_count(&self.tree, child);
             let calls = self.finish_subtree(child, head, worker);
             callees.add_inferred_calls(self.tree.site_of(child), calls);
         }
@@ -118,7 +113,7 @@ impl<F: Finisher> Walk<'_, F> {
         if F::CALLERS_HAVE_HEAD_COUNTS
             && let Some(tally) = self.tree.value(node)
         {
-            let calls = self.tallies.items(tally).filter_map(|(item, count)| {
+            let calls = self.items(tally).filter_map(|(item, count)| {
                 let (callee, call) = self.finisher.callee_of(item)?;
                 // The root has the calls from unknown contexts, and its children have no call site.
                 let call = if node == Tree::ROOT { Location::default() } else { call };
@@ -182,22 +177,21 @@ impl<F: Finisher> Walk<'_, F> {
         callees: &Callees,
         worker: &mut Worker<F::Scratch>,
     ) -> Finished {
-        let Worker { draft, scratch, spare_entries, packed, .. } = worker;
+        let Worker { draft, scratch, packed, .. } = worker;
         draft.clear();
         if let Some(tally) = self.tree.value(node) {
-            self.finisher.read_tally(self.tallies.items(tally), draft, scratch);
+            self.finisher.read_tally(self.items(tally), draft, scratch);
         }
-        for ((callee, call), count) in callees.inferred_calls(self.tree) {
+        for ((callee, call), count) in callees.inferred_calls(&self.tree) {
             draft.samples.push_inferred_calls(call, callee, count);
         }
         draft.samples.normalize();
-        draft.samples.fill_zeros(&mut draft.zeros, spare_entries);
         if let Some(head) = head {
             draft.samples.head = head;
         }
         self.finisher.complete(self.tree.name(node), draft);
 
-        draft.samples.pack(packed);
+        draft.pack(packed);
         Finished {
             samples: self.sharer.share(packed),
             inferred_calls: draft.inferred_calls,
@@ -215,14 +209,16 @@ impl<F: Finisher> Walk<'_, F> {
     }
 
     fn with_worker<T>(&self, work: impl FnOnce(&mut Worker<F::Scratch>) -> T) -> T {
-        let idle = lock(&self.idle_workers).pop();
-        let mut worker = idle.unwrap_or_else(|| {
+        let new = || {
             let slots = self.tree.len() / NODES_PER_CACHE_SLOT / rayon::current_num_threads();
             Worker { cache: Cache::new(slots), ..Worker::default() }
-        });
-        let result = work(&mut worker);
-        lock(&self.idle_workers).push(worker);
-        result
+        };
+        self.workers.with(new, work)
+    }
+
+    #[inline]
+    fn items(&self, tally: Handle) -> impl Iterator<Item = (F::Item, u64)> + Clone {
+        packing::unpack(self.tallies.get(tally)).map(|(id, count)| (self.finisher.item(id), count))
     }
 
     /// Starts to load what [`Self::finish_subtree`] will read first.

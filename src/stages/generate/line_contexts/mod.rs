@@ -1,19 +1,19 @@
 //! Context-sensitive profiles that count lines.
 //!
-//! An item is a branch, or a piece of a range that has one inline stack. This file cuts steps into items, and makes
+//! An item is a branch, or a piece of a range that has one inline stack. This file cuts ranges into items, and makes
 //! samples from a tally of them. [`placement`] finds their contexts.
 
 mod placement;
 
-pub use placement::LinePlacement;
+pub use placement::{LinePlacement, named_frames};
 
 use super::finish::{Draft, Finisher, InferredCalls};
-use super::tally::Correlation;
+use super::item_table::{ItemTable, Key};
 use crate::base::add;
 use crate::base::address::CodeAddress;
+use crate::base::id::IdVec;
 use crate::binary::Binary;
 use crate::formats::dwarf::discriminator::Discriminators;
-use crate::model::counts::counters::Step;
 use crate::model::profile::inline_paths::{Frame, PathId};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
@@ -22,6 +22,7 @@ use crate::model::settings::GenerateSettings;
 use crate::model::symbols::Symbols;
 use crate::model::symbols::source_map::SourceRangeId;
 use crate::model::symbols::spans::{self, Edge, Span};
+use crate::model::tallies::ItemId;
 use crate::model::unsymbolized::Item;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,6 +53,23 @@ impl<'a> LineCorrelation<'a> {
     pub fn new(binary: &'a Binary, symbols: &'a Symbols, settings: &GenerateSettings) -> Self {
         let discriminators = super::discriminators(binary, settings);
         Self { binary, symbols, discriminators, totals_are_sums: settings.totals_are_sums }
+    }
+
+    /// The items of all sampled code. An item's inline stack is absent without debug info.
+    pub fn item_table(&self, has_named_contexts: bool) -> (ItemTable<Option<PathId>>, IdVec<ItemId, LineItem>) {
+        ItemTable::new(&self.symbols.sampled, has_named_contexts, |Key { counted, has_named_context }| {
+            let mut items = Vec::new();
+            match counted {
+                // A named context includes the inline stack, and its ranges were cut before they were written.
+                _ if has_named_context => items.push((None, self.item(counted, None))),
+                Item::Range(start, last) => self.cut_range(start, last, |path, item| items.push((path, item))),
+                Item::Branch(source, _) => {
+                    let path = self.path_at(source);
+                    items.push((path, self.item(counted, path)));
+                }
+            }
+            items
+        })
     }
 
     fn path_at(&self, address: CodeAddress) -> Option<PathId> {
@@ -114,36 +132,27 @@ impl<'a> LineCorrelation<'a> {
     }
 }
 
-impl Correlation for LineCorrelation<'_> {
-    type Item = LineItem;
-    /// It is absent without debug info.
-    type InlineStack = Option<PathId>;
-
-    fn expand(&self, step: Step, has_named_context: bool, mut emit: impl FnMut(Option<PathId>, LineItem)) {
-        // A named context includes the inline stack, and its ranges were cut before they were written.
-        if let Some((source, target)) = step.branch() {
-            let path = if has_named_context { None } else { self.path_at(source) };
-            emit(path, self.item(Item::Branch(source, target), path));
-        }
-        if let Some((start, last)) = step.range() {
-            if has_named_context {
-                emit(None, self.item(Item::Range(start, last), None));
-            } else {
-                self.cut_range(start, last, emit);
-            }
-        }
-    }
+/// Makes samples from tallies of these items.
+pub struct LineFinisher<'a> {
+    pub correlation: LineCorrelation<'a>,
+    pub items: IdVec<ItemId, LineItem>,
 }
 
-impl Finisher for LineCorrelation<'_> {
+impl Finisher for LineFinisher<'_> {
+    type Item = LineItem;
     type Scratch = Vec<Edge>;
 
     const CALLERS_HAVE_HEAD_COUNTS: bool = true;
 
+    #[inline]
+    fn item(&self, id: ItemId) -> LineItem {
+        self.items[id]
+    }
+
     /// The head count goes by the raw discriminator and all else by the base one, as in llvm-profgen.
     #[inline]
     fn callee_of(&self, item: LineItem) -> Option<Frame> {
-        let call = self.as_call(item)?;
+        let call = self.correlation.as_call(item)?;
         Some((call.callee, call.location.unwrap_or_default()))
     }
 
@@ -166,8 +175,8 @@ impl Finisher for LineCorrelation<'_> {
             }
             if let Item::Range(..) = item.counted {
                 position = position.min(item.position);
-            } else if let Some(Call { callee, location: Some(location) }) = self.as_call(item) {
-                samples.push(self.discriminators.base_location(location), Counted::Calls(callee), count);
+            } else if let Some(Call { callee, location: Some(location) }) = self.correlation.as_call(item) {
+                samples.push(self.correlation.discriminators.base_location(location), Counted::Calls(callee), count);
             }
         }
         // The same context can be reached both inlined and not. The greater count decides.
@@ -179,8 +188,8 @@ impl Finisher for LineCorrelation<'_> {
             _ => None,
         });
         spans::sweep(ranges, edges, |span| {
-            position = self.symbols.source_map.advance(position, span.range.start);
-            self.count_lines(span, position, samples);
+            position = self.correlation.symbols.source_map.advance(position, span.range.start);
+            self.correlation.count_lines(span, position, samples);
         });
         samples.normalize_lines();
     }
@@ -188,7 +197,7 @@ impl Finisher for LineCorrelation<'_> {
     fn complete(&self, _function: NameId, draft: &mut Draft) {
         let samples = &mut draft.samples;
         draft.inferred_calls = inferred_calls(samples);
-        if self.totals_are_sums {
+        if self.correlation.totals_are_sums {
             samples.total = samples.body_sum();
         }
         samples.raise_to_call_sums();

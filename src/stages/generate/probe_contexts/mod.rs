@@ -6,100 +6,120 @@
 mod placement;
 mod tail_calls;
 
+use foldhash::HashMap;
 pub use placement::ProbePlacement;
+pub use tail_calls::TailCalls;
 
 use super::finish::{Draft, Finisher};
 use super::tally::Correlation;
 use crate::base::add;
-use crate::binary::Binary;
+use crate::base::address::CodeAddress;
 use crate::model::counts::counters::Step;
-use crate::model::function::FunctionId;
-use crate::model::profile::inline_paths::PathId;
+use crate::model::profile::inline_paths::InlinePaths;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
 use crate::model::profile::samples::Counted;
-use crate::model::symbols::Symbols;
-use crate::model::symbols::probes::{ProbeId, Probes, RecordId};
+use crate::model::symbols::probes::ENTRY_PROBE;
+use crate::model::symbols::sampled::BranchCount;
+use crate::model::symbols::sampled_probes::{BlockId, RecordId, SampledProbe, SampledProbes, ZerosId};
+use crate::model::tallies::ItemId;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ProbeItem {
-    id: ProbeId,
-    /// The record that has the probe. That saves a search in each context that has the item.
-    record: RecordId,
-    /// The function that was called, if the probe is a call's and the branch leads to the start of a function.
+#[derive(Clone, Copy)]
+pub enum ProbeItem {
+    Block(SampledProbe),
+    Call(Call),
+}
+
+#[derive(Clone, Copy)]
+pub struct Call {
+    probe: SampledProbe,
+    /// It is absent if the branch leads to the start of no function.
     callee: Option<NameId>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ProbeInlineStack {
-    path: PathId,
-    /// The function of the binary that has the probe's address. It tells whether tail calls led there.
-    containing_function: Option<FunctionId>,
+/// What steps and tallies mean in terms of probes. The first item ids are those of the blocks, and the calls follow.
+pub struct ProbeCorrelation<'a> {
+    paths: &'a InlinePaths,
+    probes: &'a SampledProbes,
+    calls: Vec<Call>,
+    /// The item of each branch that has a probe, by its source and target.
+    branches: HashMap<(CodeAddress, CodeAddress), (RecordId, ItemId)>,
 }
 
-/// What steps and tallies mean in terms of probes.
-pub struct ProbeCorrelation<'a> {
-    pub binary: &'a Binary,
-    pub symbols: &'a Symbols,
-    pub probes: &'a Probes,
+impl<'a> ProbeCorrelation<'a> {
+    pub fn new(
+        paths: &'a InlinePaths,
+        probes: &'a SampledProbes,
+        branches: &[BranchCount],
+        callees: &HashMap<CodeAddress, NameId>,
+    ) -> Self {
+        let mut correlation = Self { paths, probes, calls: Vec::new(), branches: HashMap::default() };
+        for &BranchCount { source, target, .. } in branches {
+            let Some(&probe) = probes.calls.get(&source) else { continue };
+            let item = ItemId::from(probes.blocks.len() + correlation.calls.len());
+            correlation.calls.push(Call { probe, callee: callees.get(&target).copied() });
+            correlation.branches.insert((source, target), (probe.record, item));
+        }
+        correlation
+    }
 }
 
 impl Correlation for ProbeCorrelation<'_> {
-    type Item = ProbeItem;
-    type InlineStack = ProbeInlineStack;
+    type InlineStack = RecordId;
 
     /// Only line-based profiles have named contexts.
-    fn expand(&self, step: Step, _has_named_context: bool, mut emit: impl FnMut(ProbeInlineStack, ProbeItem)) {
-        let probes = self.probes;
-        let mut emit_probe = |id, callee| {
-            let record = probes.record_of(id);
-            let containing_function = self.binary.functions.function_at(probes.get(id).address);
-            let inline_stack = ProbeInlineStack { path: probes.path(record), containing_function };
-            emit(inline_stack, ProbeItem { id, record, callee });
-        };
+    #[inline]
+    fn expand(&self, step: Step, _has_named_context: bool, mut emit: impl FnMut(RecordId, ItemId)) {
         if let Some((start, last)) = step.range() {
-            for (id, probe) in probes.within(start..last.next()) {
-                if !probe.is_call() && self.binary.code.class(probe.address).is_instruction() {
-                    emit_probe(id, None);
-                }
+            for (BlockId(block), probe) in self.probes.blocks.within(start..last.next()) {
+                emit(probe.record, ItemId(block));
             }
         }
-        if let Some((source, target)) = step.branch()
-            && let Some((id, _)) = probes.call_at(source)
+        if let Some(branch) = step.branch()
+            && let Some(&(record, item)) = self.branches.get(&branch)
         {
-            emit_probe(id, self.symbols.callees.get(&target).copied());
+            emit(record, item);
         }
     }
 }
 
 impl Finisher for ProbeCorrelation<'_> {
-    /// The records that have a counted block.
-    type Scratch = Vec<RecordId>;
+    type Item = ProbeItem;
+    /// The zeros of the records that have a counted block.
+    type Scratch = Vec<ZerosId>;
+
+    #[inline]
+    fn item(&self, id: ItemId) -> ProbeItem {
+        match usize::from(id).checked_sub(self.probes.blocks.len()) {
+            Some(call) => ProbeItem::Call(self.calls[call]),
+            None => ProbeItem::Block(self.probes.blocks.get(BlockId(id.0))),
+        }
+    }
 
     fn read_tally(
         &self,
         items: impl Iterator<Item = (ProbeItem, u64)> + Clone,
         draft: &mut Draft,
-        records: &mut Vec<RecordId>,
+        zeros: &mut Vec<ZerosId>,
     ) {
-        let probes = self.probes;
         let samples = &mut draft.samples;
-        records.clear();
-        for (ProbeItem { id, record, callee }, count) in items {
-            let probe = probes.get(id);
-            let is_inlined = self.symbols.paths.caller(probes.path(record)).is_some();
+        zeros.clear();
+        for (item, count) in items {
+            let (ProbeItem::Block(probe) | ProbeItem::Call(Call { probe, .. })) = item;
+            let record = &self.probes.records[probe.record];
+            let is_inlined = self.paths.caller(record.path).is_some();
             draft.was_inlined |= is_inlined;
             add(&mut samples.total, count);
-            if probe.is_call() {
-                samples.push(Location::probe(probe.index()), Counted::Executions, count);
+            if let ProbeItem::Call(Call { callee, .. }) = item {
+                samples.push(Location::probe(probe.location.line), Counted::Executions, count);
                 if let Some(callee) = callee {
-                    samples.push(probes.location(id), Counted::Calls(callee), count);
+                    samples.push(probe.location, Counted::Calls(callee), count);
                 }
                 continue;
             }
-            samples.push(probes.location(id), Counted::Executions, count);
-            records.push(record);
-            if probe.is_entry() {
+            samples.push(probe.location, Counted::Executions, count);
+            zeros.push(record.zeros);
+            if probe.location.line == ENTRY_PROBE {
                 add(&mut samples.head, count);
                 // No branch shows the call of an inlinee, but it was called as often as its first block executed.
                 if is_inlined {
@@ -109,14 +129,14 @@ impl Finisher for ProbeCorrelation<'_> {
         }
 
         // Zeros tell the compiler that the other blocks exist and did not execute.
-        records.sort_unstable();
-        records.dedup();
-        for &record in records.iter() {
-            draft.zeros.extend(probes.of_record(record).map(|id| probes.location(id)));
+        zeros.sort_unstable();
+        zeros.dedup();
+        for &ZerosId(id) in zeros.iter() {
+            draft.add_zeros(self.probes.zeros.get(id));
         }
     }
 
     fn complete(&self, function: NameId, draft: &mut Draft) {
-        draft.samples.checksum = self.probes.checksum(function);
+        draft.samples.checksum = self.probes.checksums.get(function);
     }
 }

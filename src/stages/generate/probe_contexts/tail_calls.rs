@@ -5,21 +5,16 @@
 //! that call to `g`, it gives the chain. Where it has several, it does not guess.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 
 use crate::base::address::CodeAddress;
-use crate::base::id::{IdVec, id_type};
 use crate::binary::Binary;
 use crate::model::function::FunctionId;
 use crate::model::instruction::Class;
 use crate::model::symbols::sampled::BranchCount;
-
-id_type! {
-    /// A jump in one of the chains that were found.
-    pub JumpId
-}
 
 /// A call or a tail call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,9 +33,7 @@ pub struct TailCalls {
     jump_targets: HashSet<FunctionId>,
     max_jumps: usize,
     /// The chain from each call to each function that was asked about. It is empty if there is not exactly one.
-    chains: HashMap<(CodeAddress, FunctionId), Range<JumpId>>,
-    /// The addresses of the jumps of all those chains.
-    chain_jumps: IdVec<JumpId, CodeAddress>,
+    chains: DashMap<(CodeAddress, FunctionId), Box<[CodeAddress]>, RandomState>,
 }
 
 /// How a search came to a function.
@@ -64,19 +57,16 @@ impl TailCalls {
         graph
     }
 
-    /// The jumps by which the call at `call` came to be in `function`, in the order in which they were taken.
+    /// Appends the jumps by which the call at `call` came to be in `function`, in the order in which they were taken.
     #[inline]
-    pub fn between(&mut self, call: CodeAddress, function: Option<FunctionId>) -> impl Iterator<Item = JumpId> + use<> {
-        let chain = match function {
-            Some(function) if self.jump_targets.contains(&function) => self.cached_chain(call, function),
-            _ => JumpId(0)..JumpId(0),
-        };
-        (chain.start.0..chain.end.0).map(JumpId)
-    }
-
-    #[inline]
-    pub fn address_of(&self, jump: JumpId) -> CodeAddress {
-        self.chain_jumps[jump]
+    pub fn between(&self, call: CodeAddress, function: Option<FunctionId>, jumps: &mut Vec<CodeAddress>) {
+        let Some(goal) = function.filter(|function| self.jump_targets.contains(function)) else { return };
+        if let Some(chain) = self.chains.get(&(call, goal)) {
+            return jumps.extend_from_slice(&chain);
+        }
+        let chain = self.only_chain(call, goal).unwrap_or_default();
+        jumps.extend_from_slice(&chain);
+        self.chains.insert((call, goal), chain.into());
     }
 
     fn add_branch(&mut self, binary: &Binary, source: CodeAddress, target: CodeAddress) {
@@ -101,20 +91,6 @@ impl TailCalls {
             push_if_new(self.jumps.entry(from.function).or_default(), Edge { source, callee: to.function });
             self.jump_targets.insert(to.function);
         }
-    }
-
-    #[inline]
-    fn cached_chain(&mut self, call: CodeAddress, goal: FunctionId) -> Range<JumpId> {
-        if let Some(chain) = self.chains.get(&(call, goal)) {
-            return chain.clone();
-        }
-        let start = self.chain_jumps.next_key();
-        if let Some(jumps) = self.only_chain(call, goal) {
-            self.chain_jumps.extend(jumps);
-        }
-        let chain = start..self.chain_jumps.next_key();
-        self.chains.insert((call, goal), chain.clone());
-        chain
     }
 
     /// Finds a shortest path from the call to `goal`, and then makes sure that no other path leaves it at any point.

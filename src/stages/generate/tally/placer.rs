@@ -1,52 +1,103 @@
-//! Takes batches of tallies, and adds each tally to the node of its context.
+//! Takes a batch of call stacks with their counters, makes their tallies, and adds each to the node of its context.
 
-use super::Placement;
-use super::batch::{Batch, InlineStackId, InlineTally};
-use crate::base::id::IdVec;
-use crate::base::memory::prefetch;
-use crate::model::counts::stacks::CallStack;
+use std::ops::Range;
+
+use super::backlog::Batch;
+use super::{Correlation, Placement};
+use crate::base::sort_and_sum;
+use crate::model::counts::packed;
+use crate::model::counts::stacks::{CallStack, StackId};
 use crate::model::profile::store::{Handle, Sharer};
-use crate::model::tallies::packing;
+use crate::model::profile::tree::NodeId;
+use crate::model::tallies::{ItemId, packing};
 use crate::stages::generate::contexts::Contexts;
 
-pub struct Placer<InlineStack, P: Placement<InlineStack>> {
-    pub contexts: Contexts,
+/// Tallies are stored this many at a time, so that the cache misses of finding equal ones overlap.
+const STORED_AT_ONCE: usize = 1024;
+
+/// What one thread keeps from batch to batch.
+pub struct Placer<'a, C: Correlation, P> {
+    pub contexts: Contexts<'a>,
+    correlation: &'a C,
     placement: P,
-    inline_stacks: IdVec<InlineStackId, P::Resolved>,
-    /// The current call stack. A batch has only deltas, so this carries over from the batch before.
-    stack: CallStack,
+    store: &'a Sharer<'a>,
+    /// The counted items of the current call stack.
+    items: Vec<((C::InlineStack, ItemId), u64)>,
+    /// The tallies that have their node, but are not stored yet.
+    placed: Vec<PlacedTally>,
+    packed: Vec<u8>,
+    adder: TallyAdder,
 }
 
-impl<InlineStack, P: Placement<InlineStack>> Placer<InlineStack, P> {
-    pub fn new(placement: P, contexts: Contexts) -> Self {
-        Self { contexts, placement, inline_stacks: IdVec::new(), stack: CallStack::default() }
+struct PlacedTally {
+    node: NodeId,
+    /// Its part of [`Placer::packed`].
+    bytes: Range<usize>,
+}
+
+impl<'a, C: Correlation, P: Placement<C::InlineStack>> Placer<'a, C, P> {
+    pub fn new(correlation: &'a C, placement: P, contexts: Contexts<'a>, store: &'a Sharer<'a>) -> Self {
+        Self {
+            contexts,
+            correlation,
+            placement,
+            store,
+            items: Vec::new(),
+            placed: Vec::new(),
+            packed: Vec::new(),
+            adder: TallyAdder::default(),
+        }
     }
 
-    /// `sharer` has the tallies, both those of the batch and those of the tree.
-    pub fn place(&mut self, batch: Batch<InlineStack>, sharer: &Sharer) {
-        let Self { contexts, placement, inline_stacks, stack } = self;
-        inline_stacks.extend(batch.new_inline_stacks.into_iter().map(|new| placement.resolve(new, contexts)));
-
-        let mut adder = TallyAdder::default();
-        for next in batch.stacks {
-            stack.apply(next.delta);
-            let tallies = &batch.tallies[next.tallies];
-            if tallies.is_empty() {
-                continue;
+    pub fn place(&mut self, batch: &Batch) {
+        let mut stack = batch.previous.clone();
+        let mut applied = 0;
+        for (position, counters) in batch.counters() {
+            for &delta in &batch.deltas[applied..=position] {
+                stack.apply(delta);
             }
-            for tally in tallies {
-                prefetch(&inline_stacks[tally.inline_stack]);
-            }
-            placement.set_call_stack(stack, contexts);
-            for &InlineTally { inline_stack, tally } in tallies {
-                let node = placement.node(&inline_stacks[inline_stack], contexts);
-                let sum = match contexts.tree.value(node) {
-                    Some(old) => adder.add(old, tally, sharer),
-                    None => tally,
-                };
-                contexts.tree.set_value(node, Some(sum));
+            applied = position + 1;
+            self.expand(counters, stack.root == StackId::NAMED);
+            self.place_items(&stack);
+            if self.placed.len() >= STORED_AT_ONCE {
+                self.store_placed();
             }
         }
+        self.store_placed();
+    }
+
+    #[inline]
+    fn expand(&mut self, counters: &[u8], has_named_context: bool) {
+        self.items.clear();
+        for (step, count) in packed::steps(counters) {
+            let count_item = |inline_stack, item| self.items.push(((inline_stack, item), count));
+            self.correlation.expand(step, has_named_context, count_item);
+        }
+        sort_and_sum(&mut self.items);
+    }
+
+    /// The items that have one inline stack make one tally.
+    #[inline]
+    fn place_items(&mut self, stack: &CallStack) {
+        if self.items.is_empty() {
+            return;
+        }
+        self.placement.set_call_stack(stack, &mut self.contexts);
+        for tally in self.items.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
+            let ((inline_stack, _), _) = tally[0];
+            let node = self.placement.node(inline_stack, &mut self.contexts);
+            let start = self.packed.len();
+            packing::pack(tally.iter().map(|&((_, item), count)| (item, count)), &mut self.packed);
+            self.placed.push(PlacedTally { node, bytes: start..self.packed.len() });
+        }
+    }
+
+    fn store_placed(&mut self) {
+        let handles = self.store.store_all(self.placed.iter().map(|tally| &self.packed[tally.bytes.clone()]));
+        for (tally, handle) in self.placed.drain(..).zip(handles) {
+            self.contexts.grower.add_value(tally.node, handle, |old, added| self.adder.add(old, added, self.store));
+        }
+        self.packed.clear();
     }
 }
 
@@ -60,12 +111,12 @@ struct TallyAdder {
 impl TallyAdder {
     /// Stores the sum of two tallies, and frees them unless they are shared.
     #[inline]
-    fn add(&mut self, old: Handle, added: Handle, sharer: &Sharer) -> Handle {
+    fn add(&mut self, old: Handle, added: Handle, store: &Sharer) -> Handle {
         // Reading takes a lock, which may be the same for both. So one is copied out first.
-        sharer.read(added, |bytes| bytes.clone_into(&mut self.added));
-        sharer.release(added);
+        store.read(added, |bytes| bytes.clone_into(&mut self.added));
+        store.release(added);
         self.sum.clear();
-        sharer.read(old, |bytes| packing::pack_sum(bytes, &self.added, &mut self.sum));
-        sharer.replace(Some(old), &self.sum)
+        store.read(old, |bytes| packing::pack_sum(bytes, &self.added, &mut self.sum));
+        store.replace(Some(old), &self.sum)
     }
 }
