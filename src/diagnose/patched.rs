@@ -57,7 +57,7 @@ impl PatchedCode {
         let misfit = restored.ranges_at_misfits;
         let impossible = statistics.impossible_ranges.count;
         let cut_off = restored.ranges_cut_off;
-        let read = sum([used, misfit, impossible, cut_off].into_iter());
+        let read = sum([used, misfit, impossible, cut_off]);
         Some(Self { branches, ranges: Ranges { read, used, misfit, impossible, cut_off } })
     }
 }

@@ -78,6 +78,12 @@ fn a_sample_can_lie_wholly_in_a_site() {
 }
 
 #[test]
+fn a_sample_can_start_in_a_site() {
+    let outcome = VMLINUX.flat("gains_call+6 > gains_call+3, gains_call+12 > caller+2", "");
+    assert_eq!(counts_of("gains_call", &outcome), "0 | 1: 0 | 2: 0 | 3: 1 | 4: 1");
+}
+
+#[test]
 fn a_call_through_a_retpoline_has_its_real_target() {
     let rest = "leaf, leaf+1 > retpoline+7, retpoline+8";
     assert_counts("retpoline", &format!("retpoline+1 > {RETPOLINE} > {rest}"), CALLS_LEAF);
@@ -164,9 +170,11 @@ fn the_statistics_have_the_account() {
         "user > entry_SYSCALL_64, entry_SYSCALL_64 > retpoline, retpoline+1 > {RETPOLINE} > leaf, leaf+1 > caller+1, \
          caller+4 > leaf"
     );
-    let outcome = VMLINUX.flat(&branches, "--stats-json /dev/stderr --quiet");
-    let statistics: serde_json::Value =
-        serde_json::from_str(&outcome.stderr[outcome.stderr.find('{').unwrap()..]).unwrap();
+    let scratch = Scratch::default();
+    scratch.write("vmlinux", VMLINUX.read());
+    let invocation = Invocation::profgen(scratch.path()).flags("--binary vmlinux --perf - --stats-json -");
+    let outcome = invocation.stdin(flat_text(&VMLINUX.recording(&branches, &[]))).run().succeeded();
+    let statistics: serde_json::Value = serde_json::from_slice(&outcome.stdout).unwrap();
     let expected = serde_json::json!({
         "branches": { "read": 7, "used": 6, "misfit": 1, "at_patch_sites": 1, "in_thunks": 2, "of_interrupts": 1 },
         "ranges": { "read": 6, "used": 5, "misfit": 1, "impossible": 0, "cut_off": 0 },

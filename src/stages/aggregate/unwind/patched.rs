@@ -111,6 +111,7 @@ impl<'a> Restorer<'a> {
                 fit.fitting += 1;
                 self.counts.at_sites += 1;
                 self.counts.used_ranges += u64::from(start.is_some());
+                start.get_or_insert(first_target);
                 continue;
             }
 
