@@ -84,7 +84,7 @@ impl<'a> Generator<'a> {
         let Self { binary, traces, feeders, settings, on_progress, cancellation } = self;
         check(&traces, &settings)?;
         let counts = CountSources::Samples(SampleSources { traces, ..SampleSources::default() });
-        let inputs = Inputs { binaries: vec![binary], counts };
+        let inputs = Inputs { binaries: vec![binary], module_directories: Vec::new(), counts };
         let caller = Caller { on_progress: Mutex::new(on_progress), cancellation };
         std::thread::scope(|scope| {
             let run = std::thread::Builder::new().spawn_scoped(scope, || generate(inputs, &settings, &caller))?;

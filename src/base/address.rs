@@ -22,7 +22,7 @@ impl RuntimeAddress {
 }
 
 /// A position in an ELF file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
 
 /// An address as the ELF file states it, in symbols and debug info.

@@ -31,11 +31,16 @@ impl BuildId {
 
     /// Compares as perf stores them: cut, or padded with zeros, to 20 bytes.
     pub fn matches(&self, other: &Self) -> bool {
-        self.as_recorded() == other.as_recorded()
+        self.recorded_bytes().eq(other.recorded_bytes())
     }
 
-    fn as_recorded(&self) -> [u8; RECORDED_LEN] {
-        std::array::from_fn(|index| self.0.get(index).copied().unwrap_or(0))
+    /// A form that is equal for IDs that match.
+    pub fn as_recorded(&self) -> Self {
+        Self(self.recorded_bytes().collect())
+    }
+
+    fn recorded_bytes(&self) -> impl Iterator<Item = u8> {
+        (0..RECORDED_LEN).map(|index| self.0.get(index).copied().unwrap_or(0))
     }
 }
 

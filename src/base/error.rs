@@ -66,6 +66,7 @@ pub enum Remedy {
     FlatLines,
     LimitContextDepth,
     RicherFormat,
+    OneKindOfProfile,
     FewerThreads,
 }
 
@@ -115,6 +116,11 @@ impl Error {
         self
     }
 
+    /// Whether the input may be sound, and a limit or the system was in the way.
+    pub fn is_lack_of_resources(&self) -> bool {
+        matches!(self.0.kind, Some(ErrorKind::Limit | ErrorKind::System))
+    }
+
     pub fn details(&self) -> &Details {
         &self.0
     }
@@ -122,6 +128,9 @@ impl Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
+        if is_out_of_descriptors(&error) {
+            return too_many_open_files();
+        }
         let mut this = Self::new(&error);
         this.0.is_closed_pipe = error.kind() == std::io::ErrorKind::BrokenPipe;
         this
@@ -145,7 +154,19 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     }
 }
 
+fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EMFILE)
+}
+
+fn too_many_open_files() -> Error {
+    Error::limit("the limit on open files is reached; each binary, debug file, compressed section and output needs one")
+        .fix("raise it with `ulimit -n`, or pass fewer binaries at a time")
+}
+
 pub fn temporary_file_error(error: std::io::Error) -> Error {
+    if is_out_of_descriptors(&error) {
+        return too_many_open_files();
+    }
     Error::new(format_args!("cannot write a temporary file in {}: {error}", std::env::temp_dir().display()))
         .of_kind(ErrorKind::System)
         .fix("set TMPDIR to a writable folder with free space")

@@ -31,6 +31,9 @@ pub const REORDER_BYTES: usize = 32 << 20;
 /// Mappings of other files that are remembered, only to say where the remaining samples went.
 pub const FOREIGN_MAPPINGS: usize = 1 << 16;
 
+/// Other files that the accounts of several binaries name, all together. Each names the busiest.
+pub const OTHER_FILES: usize = 1 << 16;
+
 /// Details that are kept for one warning.
 pub const DETAILS: usize = 1000;
 

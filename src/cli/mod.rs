@@ -51,6 +51,8 @@ pub fn run_command() -> ExitCode {
 }
 
 fn generate(options: Options, messages: &Messages) -> Result<ExitCode> {
+    // Each binary keeps files open. If the limit cannot be raised, the error on reaching it says what to do.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
     let terminal = Terminal::new(!options.run.quiet, options.trace.show_mmap_events);
     let run = &options.run;
     let finished = run::run(&options, &terminal, &mut |stage| {
@@ -61,15 +63,18 @@ fn generate(options: Options, messages: &Messages) -> Result<ExitCode> {
     // This can fail, so it comes before anything is replaced.
     if run.show_density {
         let share = f64::from(run.profile_density_cutoff_hot) / 10_000.0;
-        for density in finished.account.profiles.iter().filter_map(|profile| profile.density) {
+        // The accounts of a joint profile all have its density.
+        let outputs = if options.is_joint() { 1 } else { usize::MAX };
+        for density in finished.account.profiles.iter().take(outputs).filter_map(|profile| profile.density) {
             let line = format!("Functions with density >= {density:.1} account for {share:.2}% total sample counts.");
             writeln!(io::stdout(), "{line}")?;
         }
     }
     let account = finished.commit()?;
     for profile in &account.profiles {
-        let subject = Some(profile.binary.as_str()).filter(|_| account.profiles.len() > 1);
         for warning in &profile.warnings {
+            let subject =
+                Some(profile.binary.as_str()).filter(|_| account.profiles.len() > 1 && !warning.is_of_whole_run);
             messages.warning(warning, subject, run.show_detailed_warning);
         }
     }

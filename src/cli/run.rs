@@ -27,15 +27,21 @@ impl Finished {
 pub fn run(options: &Options, watcher: &dyn Watcher, observer: StageObserver) -> Result<Finished> {
     options.check().of_kind(ErrorKind::Settings)?;
     let settings = options.settings();
-    let Outputs { profiles: mut outputs, statistics, report } = options.open_outputs().of_kind(ErrorKind::Output)?;
+    let Outputs { profiles, statistics, report, mut claims } = options.open_outputs().of_kind(ErrorKind::Output)?;
 
     let mut digests = Vec::new();
-    let mut unwritten = outputs.iter_mut();
+    let mut unwritten = profiles.into_iter();
+    let mut outputs = Vec::new();
     let mut receive = |product: Product, account: &mut ProfileAccount, stages: &mut Stages| {
-        let output = unwritten.next().expect("each binary has an output");
+        let mut output = match unwritten.next() {
+            Some(output) => output,
+            None => options.open_output_for(account.binary.as_ref(), &mut claims).of_kind(ErrorKind::Output)?,
+        };
         account.output = output.path().display().to_string();
         account.warnings.extend(options.flag_warnings(account));
-        stages.run("write", || output.write(|out| write(product, &settings.write, settings.compat, out)))
+        stages.run("write", || output.write(|out| write(product, &settings.write, settings.compat, out)))?;
+        outputs.push(output);
+        Ok(())
     };
     let stages = Stages::new(watcher, observer);
     let pipeline = Pipeline { settings: &settings, stages, digests: report.is_some().then_some(&mut digests) };

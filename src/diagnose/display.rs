@@ -89,6 +89,12 @@ impl fmt::Display for ProfileAccount {
         if self.samples.read != 0 {
             self.write_samples(f)?;
         }
+        self.write_output(f)
+    }
+}
+
+impl ProfileAccount {
+    fn write_output(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.output.as_str() {
             "" => write!(f, "made     a profile ({})", self.mode())?,
             "-" => write!(f, "wrote    standard output ({})", self.mode())?,
@@ -115,7 +121,16 @@ impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = if self.profiles.len() > 1 { "\n" } else { "" };
         for profile in &self.profiles {
-            write!(f, "{profile}{gap}")?;
+            if profile.joint {
+                writeln!(f, "binary   {}", Printable(&profile.binary))?;
+                profile.write_samples(f)?;
+                writeln!(f)?;
+            } else {
+                write!(f, "{profile}{gap}")?;
+            }
+        }
+        if let Some(whole) = self.profiles.first().filter(|profile| profile.joint) {
+            whole.write_output(f)?;
         }
         write!(f, "took     {:.2} s", self.seconds)?;
         if let Some(peak) = self.peak_rss_bytes {

@@ -18,6 +18,20 @@ pub fn explain(error: &Error) -> String {
     text
 }
 
+/// For an error that the run survives: the file with the cause, and the fix.
+pub fn problem_and_fix(error: &Error) -> (String, &str) {
+    let Details { file, problem, fix, .. } = error.details();
+    let problem = match file {
+        Some(file) => format!("{}: {problem}", file.display()),
+        None => problem.clone(),
+    };
+    match fix {
+        Some(Fix::Text(fix)) => (problem, fix),
+        Some(Fix::Remedy(remedy)) => (problem, words_for(*remedy)),
+        None => (problem, "check the file"),
+    }
+}
+
 fn words_for(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::DebugFileOrRebuild => "pass the unstripped build or its debug file as --debug-binary, or build with -g",
@@ -49,6 +63,9 @@ fn words_for(remedy: Remedy) -> &'static str {
         Remedy::FlatLines => "add --ignore-stack-samples and --use-dwarf-correlation",
         Remedy::LimitContextDepth => "pass --csprof-max-context-depth",
         Remedy::RicherFormat => "use --format=extbinary or --format=text",
+        Remedy::OneKindOfProfile => {
+            "pass --use-dwarf-correlation for one line-based profile, or --output-dir for one each"
+        }
         Remedy::FewerThreads => "pass a lower --jobs",
     }
 }

@@ -10,6 +10,7 @@ pub mod inputs;
 pub mod names;
 mod patched;
 mod profile;
+pub mod several;
 pub mod stages;
 pub mod stored;
 pub mod warning;
@@ -35,6 +36,8 @@ pub struct Account {
 pub struct ProfileAccount {
     pub binary: String,
     pub output: String,
+    /// Whether all binaries share the output. Its `functions`, `contexts` and `density` are then those of the whole.
+    pub joint: bool,
     pub context_sensitive: bool,
     pub probe_based: bool,
     pub unsymbolized: bool,

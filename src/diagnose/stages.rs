@@ -23,7 +23,7 @@ impl Stage {
     }
 
     /// One of `open`, `aggregate`, `symbolize`, `generate`, `refine` and `write`; or `read`, for an existing profile.
-    /// `--report` adds stages named `report`.
+    /// `--report` adds stages named `report`, and a profile of several binaries one named `join`.
     pub fn name(&self) -> &str {
         self.name
     }

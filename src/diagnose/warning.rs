@@ -15,11 +15,18 @@ pub struct Warning {
     /// The items behind it, for `--show-detailed-warning`.
     #[serde(skip)]
     pub details: Vec<String>,
+    /// Whether it is about all binaries of a run, and not just the one whose account holds it.
+    #[serde(skip)]
+    pub is_of_whole_run: bool,
 }
 
 impl Warning {
     pub fn new(kind: &'static str, message: impl Display, fix: impl Display) -> Self {
-        Self { kind, message: message.to_string(), fix: fix.to_string(), details: Vec::new() }
+        Self { kind, message: message.to_string(), fix: fix.to_string(), details: Vec::new(), is_of_whole_run: false }
+    }
+
+    pub fn of_whole_run(self) -> Self {
+        Self { is_of_whole_run: true, ..self }
     }
 
     pub fn with_details(mut self, items: impl IntoIterator<Item = impl Display>) -> Self {

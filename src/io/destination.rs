@@ -23,7 +23,7 @@ pub enum Destination {
 }
 
 /// Equal for two paths that lead to one file.
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, Hash)]
 pub enum FileIdentity {
     Existing { device: u64, inode: u64 },
     New(PathBuf),

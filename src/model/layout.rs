@@ -114,10 +114,9 @@ impl Layout {
         Some(segment.address_of(offset))
     }
 
-    /// Whether a mapping has exactly the offset and size of one of the executable segments.
-    pub fn has_text_shaped(&self, offset: FileOffset, size: u64) -> bool {
-        let mapped = offset.0..offset.0.wrapping_add(size);
-        self.text_segments().any(|segment| segment.mapped_offsets() == mapped)
+    /// The file offsets that a mapping of each whole executable segment covers.
+    pub fn text_shapes(&self) -> impl Iterator<Item = Range<u64>> {
+        self.text_segments().map(Segment::mapped_offsets)
     }
 
     pub fn has_several_text_segments(&self) -> bool {

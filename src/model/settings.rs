@@ -14,6 +14,8 @@ pub const NEWEST_VERSION: u64 = 104;
 #[derive(Clone, Default)]
 pub struct Settings {
     pub mode: Mode,
+    /// Whether several binaries make one profile.
+    pub is_joint: bool,
     pub compat: Compat,
     pub open: OpenSettings,
     pub aggregate: AggregateSettings,

@@ -3,7 +3,11 @@
 //! ```text
 //! open -> aggregate -> symbolize -> generate -> refine -> write
 //! ```
+//!
+//! Several binaries are aggregated together, and then go on one by one. For a joint profile, *join* comes before
+//! *refine*.
 
+mod binaries;
 pub mod timing;
 
 use std::path::PathBuf;
@@ -15,22 +19,26 @@ use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
 use crate::base::{limits, memory};
 use crate::binary::Binary;
 use crate::diagnose::inputs::InputSummary;
-use crate::diagnose::{Account, ProfileAccount};
+use crate::diagnose::{Account, ProfileAccount, several};
 use crate::formats::codec::{self, Stored};
 use crate::io::input::Source;
 use crate::model::counts::Counts;
+use crate::model::facts::recording::MappedFile;
 use crate::model::profile::{Profile, Structure};
 use crate::model::settings::{Mode, Settings};
 use crate::model::symbols::Symbolized;
-use crate::model::symbols::sizes::Sizes;
 use crate::report::Digest;
 use crate::report::lines::HotLines;
-use crate::stages::aggregate::{Aggregator, SampleSources};
+use crate::stages::aggregate::binaries::Binaries;
+use crate::stages::aggregate::{Aggregated, Aggregator, CountedBinary, SampleSources};
+use crate::stages::join::{Part, join};
 use crate::stages::write::Product;
 use crate::stages::{generate, open, refine, symbolize};
 
 pub struct Inputs {
     pub binaries: Vec<PathBuf>,
+    /// The modules in these are binaries too, if they are sampled.
+    pub module_directories: Vec<PathBuf>,
     pub counts: CountSources,
 }
 
@@ -40,8 +48,16 @@ pub enum CountSources {
     Profile(Source),
 }
 
-/// Takes each binary's product, in order, as soon as it is made. It may complete the account, and run further stages.
+/// Takes each product as soon as it is made: the joint one, or those of the named binaries in order and then those of
+/// the modules that were found. It may complete the account, and run further stages.
 pub type Receiver<'a> = &'a mut (dyn FnMut(Product, &mut ProfileAccount, &mut Stages) -> Result<()> + Send);
+
+/// A binary that is to be symbolized.
+struct Pending {
+    binary: Binary,
+    counts: Counts,
+    account: ProfileAccount,
+}
 
 pub struct Pipeline<'a> {
     pub settings: &'a Settings,
@@ -55,13 +71,18 @@ impl Pipeline<'_> {
     pub fn run(mut self, inputs: Inputs, receive: Receiver) -> Result<Account> {
         let start = Instant::now();
         let settings = self.settings;
-        let open_all =
-            || inputs.binaries.iter().map(|path| open::open(path, &settings.open, settings.compat)).collect();
-        let binaries: Vec<Binary> = self.stages.run("open", open_all)?;
+        let (named, modules) = self.stages.run("open", || {
+            let named = binaries::open_named(&inputs.binaries, !inputs.module_directories.is_empty(), settings)?;
+            Ok((named, open::modules::find(&inputs.module_directories).of_kind(ErrorKind::Binary)?))
+        })?;
         let profiles = match inputs.counts {
-            CountSources::Samples(sources) => self.run_on_samples(binaries, sources, receive)?,
+            CountSources::Samples(sources) => {
+                let open_module =
+                    |files: &[PathBuf], recorded: &MappedFile| binaries::open_module_aside(files, recorded, settings);
+                self.run_on_samples(Binaries::new(named, modules, &open_module), sources, receive)?
+            }
             CountSources::Profile(source) => {
-                let binary = binaries.into_iter().next().expect("a stored profile comes with one binary");
+                let binary = named.into_iter().next().expect("a stored profile comes with one binary");
                 let mut account = InputSummary::default().into_account(&binary, true, settings);
                 let product = self.refine_stored(binary, source, &mut account)?;
                 receive(product, &mut account, &mut self.stages)?;
@@ -79,45 +100,89 @@ impl Pipeline<'_> {
 
     fn run_on_samples(
         &mut self,
-        binaries: Vec<Binary>,
+        binaries: Binaries,
         sources: SampleSources,
         receive: Receiver,
     ) -> Result<Vec<ProfileAccount>> {
         let settings = self.settings;
         let aggregator = Aggregator {
-            binaries: &binaries,
+            is_joint: settings.is_joint,
             settings: &settings.aggregate,
             offsets: settings.offsets,
             compat: settings.compat,
             watcher: self.stages.watcher,
         };
-        let aggregated = self.stages.run("aggregate", || aggregator.aggregate(sources))?;
-
-        // A binary without samples fails the run before any work is spent on the others.
-        let is_only_binary = binaries.len() == 1;
-        let mut pending = Vec::new();
-        for (binary, (counts, facts)) in binaries.into_iter().zip(aggregated) {
-            let summary = InputSummary::of(facts, settings);
-            summary.check(&binary, settings)?;
-            let account = summary.into_account(&binary, is_only_binary, settings);
-            pending.push((binary, counts, account));
-        }
+        let is_only_binary = binaries.slots().len() == 1;
+        let aggregated = self.stages.run("aggregate", || aggregator.aggregate(binaries, sources))?;
+        let pending = self.check_samples(aggregated, is_only_binary)?;
 
         let mut accounts = Vec::new();
-        for (binary, counts, mut account) in pending {
+        let mut parts = Vec::new();
+        for Pending { binary, counts, mut account } in pending {
             account.unsymbolized = settings.mode == Mode::Count;
             let symbolize = || symbolize::symbolize(&binary, &counts, &settings.symbolize()).of_kind(ErrorKind::Binary);
             let symbolized = self.stages.run("symbolize", symbolize)?;
             account.note_symbols(&binary, &symbolized.symbols);
-            let product = if account.unsymbolized {
-                self.list_counters(binary, counts, symbolized, &mut account)?
+            if account.unsymbolized {
+                let product = self.list_counters(binary, counts, symbolized, &mut account)?;
+                receive(product, &mut account, &mut self.stages)?;
+            } else if settings.is_joint {
+                parts.push(self.generate(binary, counts, symbolized)?);
             } else {
-                self.generate(binary, counts, symbolized, &mut account)?
-            };
-            receive(product, &mut account, &mut self.stages)?;
+                let part = self.generate(binary, counts, symbolized)?;
+                let product = self.refine(part, &mut account)?;
+                receive(product, &mut account, &mut self.stages)?;
+            }
             accounts.push(account);
         }
+        if !parts.is_empty() {
+            self.finish_joint(parts, &mut accounts, receive)?;
+        }
         Ok(accounts)
+    }
+
+    /// A profile without samples fails the run before any work is spent on the others.
+    fn check_samples(&self, aggregated: Aggregated, is_only_binary: bool) -> Result<Vec<Pending>> {
+        let settings = self.settings;
+        let mut pending = Vec::new();
+        let mut first_refusal = None;
+        let mut has_accepted = false;
+        for CountedBinary { binary, is_named, counts, facts } in aggregated.binaries {
+            let summary = InputSummary::of(facts, settings);
+            let refusal = summary.check(&binary, settings).err();
+            let mut account = summary.into_account(&binary, is_only_binary, settings);
+            match refusal {
+                None => has_accepted = true,
+                Some(_) if !is_named => continue,
+                Some(refusal) if !settings.is_joint => return Err(refusal),
+                Some(refusal) => {
+                    account.note_unsampled(&refusal);
+                    first_refusal.get_or_insert(refusal);
+                }
+            }
+            pending.push(Pending { binary, counts, account });
+        }
+        if !has_accepted {
+            let cause = aggregated.unusable_modules.into_iter().next().or(first_refusal);
+            return Err(cause.unwrap_or_else(several::no_sampled_module));
+        }
+        pending[0].account.warnings.extend(several::unusable_modules(&aggregated.unusable_modules));
+        if settings.is_joint {
+            several::check_one_kind(pending.iter().map(|pending| &pending.account))?;
+        }
+        Ok(pending)
+    }
+
+    /// `accounts` are those of the parts. The first gets the warnings about the whole.
+    fn finish_joint(&mut self, parts: Vec<Part>, accounts: &mut [ProfileAccount], receive: Receiver) -> Result<()> {
+        let (whole, facts) = self.stages.run("join", || Ok(join(parts)))?;
+        several::drop_repeated_warnings(accounts);
+        let mut of_whole = ProfileAccount::of_whole(accounts, &whole.profile);
+        of_whole.warnings.extend(several::join_warnings(&facts, accounts));
+        let product = self.refine(whole, &mut of_whole)?;
+        receive(product, &mut of_whole, &mut self.stages)?;
+        of_whole.share_with(accounts);
+        Ok(())
     }
 
     fn list_counters(
@@ -137,13 +202,7 @@ impl Pipeline<'_> {
         Ok(Product::Counters(counters))
     }
 
-    fn generate(
-        &mut self,
-        mut binary: Binary,
-        counts: Counts,
-        symbolized: Symbolized,
-        account: &mut ProfileAccount,
-    ) -> Result<Product> {
+    fn generate(&mut self, mut binary: Binary, counts: Counts, symbolized: Symbolized) -> Result<Part> {
         let settings = self.settings;
         let Symbolized { names, symbols, sizes } = symbolized;
         let symbol_list = self.symbol_list(&binary)?;
@@ -159,7 +218,7 @@ impl Pipeline<'_> {
             profile
         })?;
         self.digest(&profile, lines)?;
-        self.refine(profile, sizes, symbol_list, account)
+        Ok(Part { profile, sizes, symbol_list })
     }
 
     fn refine_stored(&mut self, binary: Binary, source: Source, account: &mut ProfileAccount) -> Result<Product> {
@@ -176,7 +235,7 @@ impl Pipeline<'_> {
         let measure = || symbolize::sizes_for(binary, &mut profile, &settings.symbolize()).of_kind(ErrorKind::Binary);
         let sizes = self.stages.run("symbolize", measure)?;
         self.digest(&profile, None)?;
-        self.refine(profile, sizes, symbol_list, account)
+        self.refine(Part { profile, sizes, symbol_list }, account)
     }
 
     fn symbol_list(&self, binary: &Binary) -> Result<Vec<u8>> {
@@ -193,13 +252,7 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    fn refine(
-        &mut self,
-        profile: Profile,
-        sizes: Option<Sizes>,
-        symbol_list: Vec<u8>,
-        account: &mut ProfileAccount,
-    ) -> Result<Product> {
+    fn refine(&mut self, Part { profile, sizes, symbol_list }: Part, account: &mut ProfileAccount) -> Result<Product> {
         let settings = self.settings;
         let profile = self.stages.run("refine", || Ok(refine::refine(profile, sizes, &settings.refine)))?;
         account.note_profile(&profile, settings)?;

@@ -3,6 +3,7 @@
 
 pub mod aggregate;
 pub mod generate;
+pub mod join;
 pub mod open;
 pub mod refine;
 pub mod symbolize;

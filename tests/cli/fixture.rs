@@ -35,6 +35,11 @@ impl Fixture {
         Self { folder: "corrections", name }
     }
 
+    /// A build of the kernel module. Its folder has the kernel too.
+    pub const fn in_module(folder: &'static str) -> Self {
+        Self { folder, name: "ring-buffer.ko" }
+    }
+
     pub fn path(self, name: &str) -> PathBuf {
         support::in_repository("testdata").join(self.folder).join(name)
     }

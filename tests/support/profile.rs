@@ -38,6 +38,19 @@ pub fn assert_same(expected: &[u8], actual: &[u8], producer: &Outcome) {
     }
 }
 
+/// The records of a text profile, each with its inlinees, in the order of their names.
+pub fn functions(profile: &[u8]) -> Vec<String> {
+    let mut records: Vec<String> = Vec::new();
+    for line in profile.to_str().expect("a text profile").split_inclusive('\n') {
+        match records.last_mut() {
+            Some(record) if line.starts_with(' ') => record.push_str(line),
+            _ => records.push(line.to_owned()),
+        }
+    }
+    records.sort();
+    records
+}
+
 /// Whether an extbinary profile tells the compiler that its names keep their `.__uniq.N`.
 pub fn has_unique_suffixes(profile: &[u8]) -> bool {
     Section::find(profile, NAME_TABLE).has_flag(34)

@@ -92,11 +92,13 @@ impl Mapping {
         address.wrapping_sub(self.start) < self.size
     }
 
-    /// Reads `PERF_RECORD_MMAP2 PID/TID: [START(SIZE) @ OFFSET ...]: r-xp PATH`.
+    /// Reads `PERF_RECORD_MMAP2 PID/TID: [START(SIZE) @ OFFSET ...]: r-xp PATH`, or the kernel's older form.
     fn parse(line: &str) -> Self {
-        let (fields, path) = line.split_once("]: r-xp ").unwrap();
+        let (fields, rest) = line.split_once("]: ").unwrap();
+        let (_protection, path) = rest.split_once(' ').unwrap();
         let words: Vec<_> = fields.split(['[', '(', ')', '@', ' ']).filter(|word| !word.is_empty()).collect();
-        Self::code(path, hex(words[2]), hex(words[3]), hex(words[4]))
+        let mapping = Self::code(path, hex(words[2]), hex(words[3]), hex(words[4]));
+        if words[1] == "-1/0:" { Self { pid: -1, is_version_1: true, ..mapping } } else { mapping }
     }
 }
 
@@ -124,7 +126,7 @@ impl Recording {
         let mut recording = Self { mappings: Vec::new(), samples: Vec::new() };
         let mut frames = Vec::new();
         for line in super::read_text(path).lines() {
-            if line.starts_with("PERF_RECORD_MMAP2") {
+            if line.starts_with("PERF_RECORD_MMAP") {
                 recording.mappings.push(Mapping::parse(line));
             } else if line.starts_with('\t') {
                 frames.push(hex(line.trim()));

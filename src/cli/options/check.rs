@@ -16,18 +16,16 @@ impl Options {
         if input.perf.iter().chain(&input.unsymbolized_profile).filter(|path| *path == "-").count() > 1 {
             return refuse("standard input was given more than once", "pass - only once");
         }
-        let single = [
-            "output",
-            "debug-binary",
-            "dwp",
-            "kernel",
-            "unsymbolized-profile",
-            "llvm-sample-profile",
-            "data-access-perftrace",
-        ];
-        if let Some(flag) = single.iter().find(|flag| input.binary.len() > 1 && self.was_given(flag)) {
-            let fix = "run profgen once for each binary, or use --output-dir and --debug-file-directory";
+        let single = ["debug-binary", "dwp", "unsymbolized-profile", "llvm-sample-profile", "data-access-perftrace"];
+        if let Some(flag) = single.iter().find(|flag| self.was_given(flag) && self.has_several_binaries()) {
+            let fix = "run profgen once for each binary; debug files can be found with --debug-file-directory";
             return refuse(&format!("--{flag} goes with a single --binary"), fix);
+        }
+        if self.output.skip_symbolization && self.is_joint() {
+            return refuse(
+                "unsymbolized counters are addresses in one binary, so several cannot share --output",
+                "use --output-dir",
+            );
         }
         if let Some(folder) = self.binary.debug_file_directory.iter().find(|folder| !folder.is_dir()) {
             return Err(Error::new("this is not a directory").in_file(folder).fix("check --debug-file-directory"));

@@ -47,6 +47,9 @@ pub struct Options {
 #[command(next_help_heading = "Input")]
 pub struct InputOptions {
     /// The recorded executable or library; may repeat
+    ///
+    /// It can also be vmlinux, a kernel module, or a directory of modules, of which the sampled ones are used. Several
+    /// binaries make one joint profile with --output, and otherwise one each.
     #[arg(long, value_name = "FILE")]
     pub binary: Vec<PathBuf>,
 

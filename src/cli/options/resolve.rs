@@ -23,12 +23,23 @@ impl Options {
                 data_accesses: self.input.data_access_perftrace.clone().map(Source::Path),
             }),
         };
-        Inputs { binaries: self.input.binary.clone(), counts }
+        let (module_directories, binaries) = self.input.binary.iter().cloned().partition(|path| path.is_dir());
+        Inputs { binaries, module_directories, counts }
+    }
+
+    /// A directory stands for the modules in it.
+    pub(super) fn has_several_binaries(&self) -> bool {
+        self.input.binary.len() > 1 || self.input.binary.iter().any(|path| path.is_dir())
+    }
+
+    pub fn is_joint(&self) -> bool {
+        self.output.output.is_some() && self.has_several_binaries()
     }
 
     pub fn settings(&self) -> Settings {
         Settings {
             mode: self.mode(),
+            is_joint: self.is_joint(),
             compat: self.generate.compat,
             open: self.open_settings(),
             aggregate: self.aggregate_settings(),

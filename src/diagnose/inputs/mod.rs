@@ -49,6 +49,7 @@ impl InputSummary {
             is_basic: settings.aggregate.trace.uses_only_ips,
             statistics: facts.statistics,
             has_contexts: facts.has_contexts,
+            other_files: facts.other_files.into_iter().collect(),
             ..Self::default()
         };
         for trace in facts.traces {
@@ -80,9 +81,6 @@ impl InputSummary {
             }
         }
         add(&mut self.in_binary, trace.in_binary);
-        for (path, count) in &trace.other_files {
-            add(self.other_files.entry(path.clone()).or_default(), *count);
-        }
         self.note_incidents(&trace);
     }
 
@@ -146,6 +144,7 @@ impl InputSummary {
         if !wants_stacks || binary.is_kernel {
             self.incidents.forget(Incident::UnwindingLeft);
         }
+        account.joint = settings.is_joint;
         account.warnings = self.incidents.into_warnings();
         account.warnings.extend(of_shares);
         account.warnings.extend(super::stored::shard_warnings(&self.shards));

@@ -14,7 +14,7 @@ impl InputSummary {
     /// Fails if nothing was counted, unless that is allowed.
     pub fn check(&self, binary: &Binary, settings: &Settings) -> Result<()> {
         let account = self.account(binary);
-        let has_shards = self.shards_with_contexts + self.incidents.count(Incident::Flat) != 0;
+        let has_shards = self.shards.iter().any(|shard| shard.has_contexts.is_some());
         let asks_for_zeros = self.traces.is_empty() && settings.generate.fills_all_functions;
         if account.samples.used != 0 || has_shards || asks_for_zeros || settings.diagnose.allows_empty {
             return Ok(());

@@ -55,7 +55,7 @@ pub fn find(binary: &ElfFile, directories: &[PathBuf]) -> Result<Option<ElfFile>
         Some(_) => debug.build_id == binary.build_id,
         None => checksum.is_some() && crc32(&debug.path).ok() == checksum,
     };
-    Ok(open_first(&candidates, is_same_build))
+    open_first(&candidates, is_same_build)
 }
 
 /// The file of DWARF that `dwz` moved out of this one, to share it with others.
@@ -72,7 +72,7 @@ pub fn supplement(debug: &ElfFile, directories: &[PathBuf]) -> Result<Option<Elf
         Some(sup) => sup.is_supplement && sup.checksum == link.identity,
         None => false,
     };
-    if let Some(file) = open_first(&candidates, |file| file.build_id == build_id || has_checksum(file)) {
+    if let Some(file) = open_first(&candidates, |file| file.build_id == build_id || has_checksum(file))? {
         return Ok(Some(file));
     }
     let name = link.name.display();
@@ -129,9 +129,16 @@ impl DebugSup {
 }
 
 /// The first of the files that is ELF, has DWARF and is accepted.
-fn open_first(candidates: &[PathBuf], accept: impl Fn(&ElfFile) -> bool) -> Option<ElfFile> {
+fn open_first(candidates: &[PathBuf], accept: impl Fn(&ElfFile) -> bool) -> Result<Option<ElfFile>> {
     let has_dwarf = |file: &ElfFile| file.has(".debug_info") || file.has(".debug_str");
-    candidates.iter().filter_map(|path| ElfFile::open(path).ok()).find(|file| has_dwarf(file) && accept(file))
+    for path in candidates {
+        match ElfFile::open(path) {
+            Ok(file) if has_dwarf(&file) && accept(&file) => return Ok(Some(file)),
+            Err(error) if error.is_lack_of_resources() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(None)
 }
 
 /// The directory that the file is really in, past any symbolic links.

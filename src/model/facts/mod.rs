@@ -19,6 +19,8 @@ pub struct Facts {
     pub shards: Vec<Shard>,
     /// The sum over all traces.
     pub statistics: Statistics,
+    /// The paths of other files, with the samples that were taken there in all traces.
+    pub other_files: Vec<(Vec<u8>, u64)>,
     /// Whether the profile is context-sensitive.
     pub has_contexts: bool,
 }
@@ -32,9 +34,7 @@ pub struct TraceFacts {
     pub is_mapped: bool,
     /// Samples that were taken in the binary.
     pub in_binary: u64,
-    /// Each other file's path, with the samples that were taken there.
-    pub other_files: Vec<(Vec<u8>, u64)>,
-    /// Whether any sample that touched the binary had a call stack.
+    /// Whether any sample that touched the binary, or another of its joint profile, had a call stack.
     pub has_stacks: bool,
     /// Whether any such sample had none.
     pub lacks_stacks: bool,
@@ -51,6 +51,21 @@ impl TraceFacts {
     pub fn is_flat(&self) -> bool {
         self.lacks_stacks && !self.has_stacks
     }
+}
+
+/// What joining the profiles of several binaries showed. A part is known by its position.
+#[derive(Default)]
+pub struct JoinFacts {
+    pub dropped: Vec<DroppedVersion>,
+    /// The parts whose discriminators are flow-sensitive where those of the whole are not, or the reverse.
+    pub with_other_discriminators: Vec<usize>,
+}
+
+/// Counts that were left out, because a hotter function has the same name and another checksum.
+pub struct DroppedVersion {
+    pub part: usize,
+    pub function: Vec<u8>,
+    pub total: u64,
 }
 
 /// What reading one file of unsymbolized counters showed.

@@ -215,14 +215,13 @@ impl Recording {
         let mut sampled = Vec::with_capacity(files.len());
         for (id, MappedFile { path, build_id }) in files.into_iter_enumerated() {
             let samples = counts.get(id).copied().unwrap_or(0);
-            sampled.push(SampledFile { id, path, build_id, samples });
+            sampled.push(SampledFile { path, build_id, samples });
         }
         sampled
     }
 }
 
 pub struct SampledFile {
-    pub id: FileId,
     pub path: Vec<u8>,
     pub build_id: Option<BuildId>,
     /// How many samples were taken in it.

@@ -64,6 +64,29 @@ impl Sizes {
         Self { copies, functions, callers }
     }
 
+    /// The sizes of several binaries as one table. A function that several have gets the sizes of the first.
+    pub fn join(tables: Vec<Self>) -> Option<Self> {
+        if tables.is_empty() {
+            return None;
+        }
+        let mut joined = Self { copies: Vec::new(), functions: HashMap::new(), callers: Callers(IdVec::new()) };
+        for table in tables {
+            let first_path = joined.callers.0.next_key();
+            let moved = |path: PathId| PathId(first_path.0 + path.0);
+            for Caller { parent, key } in table.callers.0 {
+                joined.callers.0.push(Caller { parent: moved(parent), key });
+            }
+            let first_copy = joined.copies.len() as u32;
+            for copy in table.copies {
+                joined.copies.push(CopySize { path: moved(copy.path), ..copy });
+            }
+            for (key, part) in table.functions {
+                joined.functions.entry(key).or_insert(first_copy + part.start..first_copy + part.end);
+            }
+        }
+        Some(joined)
+    }
+
     /// The size of `function` when it is called through `callers`, innermost first.
     pub fn get(&self, function: NameId, callers: impl Iterator<Item = Frame>, names: &Names) -> u32 {
         match self.copies_of(function_key(function, names)) {

@@ -6,6 +6,7 @@
 
 #[cfg(test)]
 mod inline_stack_tests;
+pub mod modules;
 mod patches;
 
 use std::path::Path;

@@ -21,8 +21,8 @@ fn xz(content: &[u8]) -> Vec<u8> {
     liblzma::encode_all(content, 0).unwrap()
 }
 
-type Compressor = fn(&[u8]) -> Vec<u8>;
-const COMPRESSORS: [Compressor; 3] = [gzip, zstd, xz];
+pub type Compressor = fn(&[u8]) -> Vec<u8>;
+pub const COMPRESSORS: [Compressor; 3] = [gzip, zstd, xz];
 
 #[test]
 fn compressed_text_and_perf_data() {

@@ -1,7 +1,7 @@
 //! One recording in the many forms that users bring. Each form gives the recording's profile, or says why it cannot.
 
 mod binaries;
-mod containers;
+pub mod containers;
 mod damage;
 mod hardware;
 mod identity;

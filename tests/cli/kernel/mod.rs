@@ -5,6 +5,8 @@
 
 mod addresses;
 mod interrupts;
+mod joint;
+mod modules;
 mod sites;
 
 use object::{Object, ObjectSymbol};

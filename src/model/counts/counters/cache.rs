@@ -7,9 +7,26 @@ use super::{BATCH, Counter, Counters, Key, Step};
 use crate::base::add;
 use crate::model::counts::stacks::StackId;
 
-/// The cache holds 2 to this power of counters.
+/// A full cache holds 2 to this power of counters.
 const CACHE_BITS: u32 = 14;
-const SETS: usize = 1 << (CACHE_BITS - 1);
+
+/// How large a worker's caches for one binary are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CacheSize {
+    Full,
+    /// For a binary that is seldom sampled.
+    Small,
+}
+
+impl CacheSize {
+    /// The number of slots as a power of two, for a cache that has `full_bits` at its full size.
+    pub fn bits(self, full_bits: u32) -> u32 {
+        match self {
+            Self::Full => full_bits,
+            Self::Small => full_bits / 2,
+        }
+    }
+}
 
 /// The two counters that share a hash. The one that was used last is in front.
 type Set = [Slot; 2];
@@ -22,16 +39,17 @@ struct Slot {
 
 /// A two-way set-associative cache.
 pub struct CounterCache {
-    sets: Box<[Set; SETS]>,
+    /// Their number is a power of two.
+    sets: Box<[Set]>,
     /// The counters that wait for their batch to be full.
     evicted: Vec<Counter>,
 }
 
 impl CounterCache {
-    pub fn new() -> Self {
+    pub fn new(size: CacheSize) -> Self {
         let vacant = Slot { key: Key::VACANT, count: 0 };
-        let sets = vec![[vacant; 2]; SETS].try_into().expect("the lengths are the same");
-        Self { sets, evicted: Vec::with_capacity(BATCH) }
+        let slots = 1 << size.bits(CACHE_BITS);
+        Self { sets: vec![[vacant; 2]; slots / 2].into(), evicted: Vec::with_capacity(BATCH.min(slots)) }
     }
 
     /// Adds to a counter only if it is in the cache, and returns whether it is.
@@ -71,7 +89,7 @@ impl CounterCache {
 
     /// Moves all that it holds to `counters`.
     pub fn flush(mut self, counters: &Counters) {
-        for index in 0..SETS {
+        for index in 0..self.sets.len() {
             for slot in self.sets[index] {
                 self.evict(slot, counters);
             }
@@ -82,7 +100,7 @@ impl CounterCache {
     #[inline]
     fn set(&mut self, key: Key) -> &mut Set {
         // The rotation brings the hash's high bits, which are the good ones, to the bottom.
-        let index = key.hash().rotate_left(CACHE_BITS) as usize % SETS;
+        let index = key.hash().rotate_left(CACHE_BITS) as usize & (self.sets.len() - 1);
         &mut self.sets[index]
     }
 
@@ -92,7 +110,7 @@ impl CounterCache {
             return;
         }
         self.evicted.push((slot.key, slot.count));
-        if self.evicted.len() == BATCH {
+        if self.evicted.len() == BATCH.min(2 * self.sets.len()) {
             counters.add_batch(&mut self.evicted);
         }
     }

@@ -9,7 +9,7 @@ mod key;
 
 use std::sync::Mutex;
 
-pub use cache::CounterCache;
+pub use cache::{CacheSize, CounterCache};
 pub(super) use key::KeyPrefix;
 pub use key::{Key, Step};
 use rayon::prelude::*;
@@ -25,7 +25,8 @@ const PARTITIONS: usize = 128;
 /// A worker hands over this many evicted counters at a time.
 const BATCH: usize = 2048;
 
-/// A partition holds at least this many counters unpacked before it merges them in.
+/// A partition holds at least this many counters unpacked before it merges them in. It gets there by doubling, since
+/// a run can have thousands of binaries with few counters each.
 const MIN_PENDING: usize = 256;
 
 /// The counters of all workers.
@@ -111,7 +112,8 @@ impl Partition {
             self.pack_pending();
             // With as many bytes pending as packed, both the memory and the cost of merging stay in proportion.
             let capacity = self.packed.bytes() / size_of::<Counter>();
-            self.pending.reserve_exact(capacity.max(MIN_PENDING));
+            let least = (2 * self.pending.capacity()).clamp(4, MIN_PENDING);
+            self.pending.reserve_exact(capacity.max(least));
         }
         self.pending.push(counter);
     }
@@ -155,7 +157,7 @@ mod tests {
     fn counters_equal_a_plain_map() {
         let mut random = fastrand::Rng::with_seed(1);
         let counters = Counters::default();
-        let mut cache = CounterCache::new();
+        let mut cache = CounterCache::new(CacheSize::Full);
         let mut expected = BTreeMap::new();
         for _ in 0..200_000 {
             let step = random_step(&mut random);

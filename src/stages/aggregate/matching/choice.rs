@@ -67,7 +67,7 @@ pub(super) fn choose(
             }
             found.files.extend(candidate.files);
             found.last_start = candidate.last_start.or(found.last_start);
-            found.counters.push(candidate.counters);
+            found.counters.extend(candidate.counters);
             found.statistics.merge(candidate.statistics);
         } else if candidate.reason == Reason::Name && candidate.has_branches() {
             found.other_build = file;

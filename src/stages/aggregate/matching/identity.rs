@@ -43,15 +43,29 @@ pub fn is_same_file(binary: &Binary, recorded: &[u8]) -> bool {
     local_path(recorded).and_then(inode).is_some_and(|found| Some(found) == inode(&binary.path))
 }
 
-/// Compares the binary with the file that this machine has at a recorded path.
-pub fn compare_with_local_file(binary: &Binary, recorded: &[u8]) -> Identity {
-    let Some(path) = local_path(recorded) else { return Identity::Unknown };
-    let Ok(local) = ElfFile::open(path) else { return Identity::Unknown };
-    let is_same = match compare_ids(binary, local.build_id.as_ref()) {
-        Some(verdict) => verdict,
-        None => is_same_file(binary, recorded) || have_same_bytes(path, &binary.path).unwrap_or(false),
-    };
-    if is_same { Identity::Same } else { Identity::Doubtful }
+/// The ELF file that this machine has at a recorded path.
+pub struct LocalFile<'a> {
+    recorded: &'a [u8],
+    path: &'a Path,
+    build_id: Option<BuildId>,
+}
+
+impl<'a> LocalFile<'a> {
+    pub fn at(recorded: &'a [u8]) -> Option<Self> {
+        let path = local_path(recorded)?;
+        Some(Self { recorded, path, build_id: ElfFile::open(path).ok()?.build_id })
+    }
+
+    pub fn compare_with(&self, binary: &Binary) -> Identity {
+        let is_same = match (&binary.build_id, &self.build_id) {
+            (Some(ours), Some(theirs)) => ours.matches(theirs),
+            (None, None) => {
+                is_same_file(binary, self.recorded) || have_same_bytes(self.path, &binary.path).unwrap_or(false)
+            }
+            _ => false,
+        };
+        if is_same { Identity::Same } else { Identity::Doubtful }
+    }
 }
 
 fn local_path(recorded: &[u8]) -> Option<&Path> {
@@ -81,9 +95,6 @@ fn have_same_bytes(first: &Path, second: &Path) -> io::Result<bool> {
 /// Where the mapping could be of several segments, it is taken for one that leaves the binary where it was linked, or
 /// where the process had it `before`.
 pub fn code_start(binary: &Binary, mapping: &Mapping, before: Option<RuntimeAddress>) -> Option<RuntimeAddress> {
-    if binary.module.is_some() {
-        return Some(mapping.start);
-    }
     if mapping.is_kernel_image() {
         return Some(kernel_start(binary, mapping));
     }

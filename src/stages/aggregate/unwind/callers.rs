@@ -12,6 +12,7 @@ use crate::base::address::CodeAddress;
 use crate::base::{add, limits};
 use crate::binary::Binary;
 use crate::formats::trace::Sample;
+use crate::model::counts::counters::CacheSize;
 use crate::model::counts::stacks::{StackEntry, StackId, Stacks};
 use crate::model::facts::statistics::Statistics;
 
@@ -66,14 +67,14 @@ pub struct Callers<'a> {
 }
 
 impl<'a> Callers<'a> {
-    pub fn new(binary: &'a Binary, stacks: &'a Stacks) -> Self {
+    pub fn new(binary: &'a Binary, stacks: &'a Stacks, caches: CacheSize) -> Self {
         let vacant = CachedCaller { below: StackId::ABSENT, return_address: CodeAddress::EXTERNAL, caller: OUTSIDE };
         Self {
             binary,
             stacks,
             levels: Vec::new(),
             sampled_levels: 0,
-            cache: vec![vacant; 1 << CACHE_BITS].into(),
+            cache: vec![vacant; 1 << caches.bits(CACHE_BITS)].into(),
             recursions: Recursions::default(),
             skid: SkidCheck::new(binary),
             calls: Vec::new(),
@@ -225,7 +226,8 @@ impl<'a> Callers<'a> {
     #[inline]
     fn caller(&mut self, return_address: CodeAddress) -> Caller {
         let below = self.stack();
-        let slot = &mut self.cache[cache_slot(below, return_address)];
+        let index = cache_slot(below, return_address) & (self.cache.len() - 1);
+        let slot = &mut self.cache[index];
         if slot.below != below || slot.return_address != return_address {
             let caller = match self.binary.code.call_before(return_address) {
                 Some(call) => Caller { call, stack: self.stacks.push(below, StackEntry::call(call)) },

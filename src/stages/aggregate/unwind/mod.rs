@@ -29,7 +29,7 @@ use crate::base::address::{CodeAddress, RuntimeAddress};
 use crate::binary::Binary;
 use crate::formats::trace::spaces::Load;
 use crate::formats::trace::{FrameNotes, Sample};
-use crate::model::counts::counters::{CounterCache, Counters, Key, Step};
+use crate::model::counts::counters::{CacheSize, CounterCache, Counters, Key, Step};
 use crate::model::counts::stacks::{StackId, Stacks};
 use crate::model::facts::statistics::Statistics;
 use crate::model::instruction::Class;
@@ -94,15 +94,19 @@ struct CheckedLeaf {
 }
 
 impl<'a> Unwinder<'a> {
-    pub fn new(binary: &'a Binary, stacks: &'a Stacks, settings: Settings) -> Self {
+    pub fn new(binary: &'a Binary, stacks: &'a Stacks, settings: Settings, caches: CacheSize) -> Self {
         let counter = SampleCounter {
             binary,
             settings,
-            cache: CounterCache::new(),
-            callers: (!settings.ignores_stacks).then(|| Callers::new(binary, stacks)),
+            cache: CounterCache::new(caches),
+            callers: (!settings.ignores_stacks).then(|| Callers::new(binary, stacks, caches)),
             restorer: Restorer::new(&binary.code),
             entries: Vec::new(),
-            recent_leaves: vec![CheckedLeaf { address: EXTERNAL, is_in_prologue: false }; 1 << LEAF_CACHE_BITS].into(),
+            recent_leaves: vec![
+                CheckedLeaf { address: EXTERNAL, is_in_prologue: false };
+                1 << caches.bits(LEAF_CACHE_BITS)
+            ]
+            .into(),
         };
         Self { statistics: Statistics::default(), last_number: None, counter }
     }
@@ -244,7 +248,8 @@ impl SampleCounter<'_> {
     #[inline]
     fn is_in_prologue(&mut self, address: CodeAddress) -> bool {
         let hash = address.0.wrapping_mul(0x9e37_79b9);
-        let slot = &mut self.recent_leaves[(hash >> (32 - LEAF_CACHE_BITS)) as usize];
+        let index = (hash >> (32 - LEAF_CACHE_BITS)) as usize & (self.recent_leaves.len() - 1);
+        let slot = &mut self.recent_leaves[index];
         if slot.address != address {
             *slot = CheckedLeaf { address, is_in_prologue: self.binary.is_prologue_or_epilogue(address) };
         }
