@@ -26,13 +26,15 @@ pub struct Registers {
     pub address: ElfAddress,
     pub file: u64,
     pub line: u32,
+    pub column: u32,
     pub discriminator: u32,
     /// How many files the program has added to those of its header, as it may before DWARF 5.
     pub defined_files: u32,
 }
 
 impl Registers {
-    const INITIAL: Self = Self { address: ElfAddress(0), file: 1, line: 1, discriminator: 0, defined_files: 0 };
+    const INITIAL: Self =
+        Self { address: ElfAddress(0), file: 1, line: 1, column: 0, discriminator: 0, defined_files: 0 };
 }
 
 /// Calls `visit` with each row, and whether the row ends its sequence.
@@ -126,10 +128,8 @@ impl StateMachine {
                 self.registers.line = self.registers.line.wrapping_add(input.read_sleb128()? as u32);
             }
             gimli::DW_LNS_set_file => self.registers.file = read_unsigned(input)?,
-            // The last arm would skip these two as well, but they are frequent.
-            gimli::DW_LNS_set_column => {
-                read_unsigned(input)?;
-            }
+            gimli::DW_LNS_set_column => self.registers.column = read_unsigned(input)? as u32,
+            // The last arm would skip this as well, but it is frequent.
             gimli::DW_LNS_negate_stmt => {}
             _ => {
                 for _ in 0..self.operand_counts[usize::from(opcode) - 1] {

@@ -7,6 +7,7 @@
 //! 2. [`DebugInfo::source_map`] reads only the entries of sampled functions, and the line tables of their units.
 
 mod addresses;
+pub mod columns;
 mod coverage;
 mod description;
 pub mod discriminator;
