@@ -10,6 +10,8 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use super::inspect::InspectOptions;
 use super::options::Options;
 use super::record::RecordOptions;
+use super::tools::carry::CarryOptions;
+use super::tools::check::CheckOptions;
 use super::tools::diff::DiffOptions;
 use super::tools::merge::MergeOptions;
 use super::tools::show::ShowOptions;
@@ -77,6 +79,10 @@ pub enum Subcommand {
     Show(ShowOptions),
     /// Say how alike two profiles are, and which functions changed
     Diff(DiffOptions),
+    /// Say how much of a profile still applies to a build
+    Check(CheckOptions),
+    /// Carry a profile over to a new build
+    Carry(Box<CarryOptions>),
     /// Add profiles, with weights or scaled to equal totals
     Merge(MergeOptions),
     /// Print completions for a shell

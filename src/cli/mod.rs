@@ -91,6 +91,8 @@ fn run_subcommand(subcommand: Subcommand) -> Result<ExitCode> {
         Subcommand::Inspect(options) => inspect::run(&options, &mut out)?,
         Subcommand::Show(options) => tools::show::run(&options)?,
         Subcommand::Diff(options) => tools::diff::run(&options)?,
+        Subcommand::Check(options) => return tools::check::run(&options),
+        Subcommand::Carry(options) => tools::carry::run(&options)?,
         Subcommand::Merge(options) => tools::merge::run(options)?,
         Subcommand::Completions { shell } => {
             // The generator panics if it cannot write, so it is given memory.

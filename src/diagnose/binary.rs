@@ -13,8 +13,7 @@ const RANGES_WITH_A_DISCRIMINATOR: usize = 30;
 
 impl ProfileAccount {
     pub fn note_debug_info(&mut self, binary: &Binary) {
-        self.warnings.extend(unreadable_units(binary));
-        self.warnings.extend(missing_dwo_files(binary));
+        self.warnings.extend(debug_info_warnings(binary));
     }
 
     pub fn note_symbols(&mut self, binary: &Binary, symbols: &Symbols) {
@@ -32,6 +31,11 @@ impl ProfileAccount {
         self.warnings.extend(line_tables_only(binary, symbols, all_counts));
         self.warnings.extend(no_discriminators(symbols));
     }
+}
+
+/// About the debug info that could not be read.
+pub fn debug_info_warnings(binary: &Binary) -> impl Iterator<Item = Warning> {
+    [unreadable_units(binary), missing_dwo_files(binary)].into_iter().flatten()
 }
 
 fn unreadable_units(binary: &Binary) -> Option<Warning> {

@@ -3,7 +3,7 @@
 //! These structures are the JSON of `--stats-json`, so a field is never removed or given another meaning.
 
 mod advice;
-mod binary;
+pub mod binary;
 mod display;
 pub mod errors;
 pub mod inputs;

@@ -20,7 +20,10 @@ pub struct FunctionName {
 
 impl FunctionName {
     pub fn of(names: &Names, name: NameId) -> Self {
-        let symbol = names.get(name);
+        Self::new(names.get(name))
+    }
+
+    pub fn new(symbol: &[u8]) -> Self {
         Self { name: demangled(symbol), symbol: symbol.to_str_lossy().into_owned() }
     }
 }

@@ -3,10 +3,13 @@
 //!
 //! Profiles are walked by recursion, so a tool runs on the workers of [`crate::pipeline::with_threads`].
 
+pub mod carry;
+pub mod check;
 pub mod diff;
 pub mod function;
 pub mod kind;
 pub mod merge;
+pub mod outline;
 pub mod show;
 
 use std::fmt;

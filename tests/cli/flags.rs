@@ -132,7 +132,7 @@ fn short_help_fits_a_screen_and_long_help_has_the_rest() {
     let short = in_demo_folder("-h").succeeded();
     let lines: Vec<&str> = short.stdout_text().lines().collect();
     assert!(lines.len() <= 24 && lines.iter().all(|line| line.len() <= 80), "{}", short.stdout_text());
-    for command in ["record", "inspect", "show", "diff", "merge", "completions", "man"] {
+    for command in ["record", "inspect", "show", "diff", "check", "carry", "merge", "completions", "man"] {
         assert!(lines.iter().any(|line| line.starts_with(&format!("  {command} "))), "{command} is not listed");
     }
     assert!(short.stdout_text().contains("profgen --binary"), "no example in\n{}", short.stdout_text());

@@ -16,3 +16,4 @@ mod program;
 mod remarks;
 mod retpolines;
 mod service;
+mod stale;

@@ -1,5 +1,8 @@
 //! The command lines of the tools on finished profiles. Each has a file with its options and a `run`.
 
+mod build;
+pub mod carry;
+pub mod check;
 pub mod diff;
 pub mod merge;
 mod output;

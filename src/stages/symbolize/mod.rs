@@ -14,7 +14,7 @@
 
 mod callees;
 mod fill;
-mod function_names;
+pub mod function_names;
 mod probe_selection;
 mod sampled;
 mod sampled_probes;

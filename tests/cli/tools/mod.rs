@@ -3,6 +3,7 @@
 mod diff;
 mod merge;
 mod show;
+mod stale;
 
 use serde_json::Value;
 

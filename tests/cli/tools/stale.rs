@@ -1,0 +1,284 @@
+//! `profgen check` and `profgen carry`, on the fixtures and on a small program whose profile is written out here.
+
+use serde_json::{Value, json};
+
+use crate::fixture::{DEMO, EARLIER_OUTPUT, FIXTURES, NON_PIE, PROBES};
+use crate::support::command::{Invocation, Outcome};
+use crate::support::scratch::Scratch;
+use crate::support::{self, in_repository};
+
+const SOURCE: &str = "\
+volatile int sink;
+void load(void) { sink = 1; }
+void store(void) { sink = 2; }
+static inline __attribute__((always_inline)) void mix(void) {
+    sink += 3;
+    sink *= sink + 5;
+    sink = sink * 7 - sink;
+}
+void work(void) {
+    load();
+    sink -= 11;
+    store();
+    sink = sink + sink + 13;
+    mix();
+    load();
+}
+int main(void) {
+    work();
+}
+";
+
+/// It has 1,000 samples. `mix` exists only inlined.
+const PROFILE: &str = "\
+work:800:100
+ 1: 100 load:100
+ 2: 100
+ 3: 100 store:100
+ 4: 100
+ 6: 100 load:100
+ 5: mix:300
+  1: 100
+  2: 100
+  3: 100
+main:100:0
+ 1: 100 work:100
+load:60:200
+ 0: 60
+store:40:100
+ 0: 40
+";
+
+/// A folder with `old.prof`, the binary `old`, and `new`, whose source has each text replaced.
+fn versions(edits: &[(&str, &str)]) -> Scratch {
+    let scratch = Scratch::default();
+    scratch.write("old.prof", PROFILE);
+    let mut edited = SOURCE.to_owned();
+    for (text, replacement) in edits {
+        assert!(edited.contains(text));
+        edited = edited.replace(text, replacement);
+    }
+    for (name, source) in [("old", SOURCE), ("new", &edited)] {
+        scratch.write("app.c", source);
+        Invocation::new("cc", scratch.path()).flags("-O0 -g app.c -o").arg(name).run().succeeded();
+    }
+    scratch
+}
+
+fn profgen(scratch: &Scratch, flags: &str) -> Outcome {
+    Invocation::profgen(scratch.path()).flags(flags).run()
+}
+
+#[track_caller]
+fn json_of(outcome: Outcome) -> Value {
+    serde_json::from_slice(&outcome.succeeded().stdout).unwrap()
+}
+
+#[track_caller]
+fn check(scratch: &Scratch) -> Value {
+    json_of(profgen(scratch, "check old.prof --binary new --json"))
+}
+
+/// Gives the account and the profile.
+#[track_caller]
+fn carry(scratch: &Scratch) -> (Value, String) {
+    let account =
+        json_of(profgen(scratch, "carry old.prof --old-binary old --binary new -o new.prof --format=text --json"));
+    (account, support::read_text(scratch.join("new.prof")))
+}
+
+const TWO_MORE_LINES: (&str, &str) = ("    store();\n", "    store();\n\n\n");
+
+#[test]
+fn the_recorded_binary_scores_100_with_every_kind_of_profile() {
+    let scratch = Scratch::default();
+    for fixture in FIXTURES {
+        for flags in
+            ["", "--format=text", "--ignore-stack-samples", "--use-md5", support::UNREFINED, "--use-dwarf-correlation"]
+        {
+            fixture.profgen(scratch.path()).flags("-o app.prof").flags(flags).run().succeeded();
+            let command = Invocation::profgen(scratch.path()).flags("check app.prof --json --fail-under 100 --binary");
+            let findings = json_of(command.arg(fixture.path(fixture.name)).run());
+            assert!(findings["samples"].as_u64() > Some(1000));
+            assert_eq!(findings["functions"], json!([]), "{} {flags}", fixture.name);
+            assert_eq!(findings["assumed"], 0, "{} {flags}", fixture.name);
+        }
+    }
+}
+
+#[test]
+fn carrying_to_the_same_binary_changes_nothing() {
+    let scratch = Scratch::default();
+    for fixture in FIXTURES {
+        for flags in ["", "--ignore-stack-samples", support::UNREFINED, "--generate-merged-base-profiles"] {
+            fixture.profgen(scratch.path()).flags("-o old.prof --format=text").flags(flags).run().succeeded();
+            let binary = fixture.path(fixture.name);
+            let command = Invocation::profgen(scratch.path()).flags("carry old.prof -o - --format=text");
+            let outcome = command.arg("--old-binary").arg(&binary).arg("--binary").arg(&binary).run().succeeded();
+            assert_eq!(outcome.stdout_text(), support::read_text(scratch.join("old.prof")), "{} {flags}", fixture.name);
+        }
+    }
+}
+
+#[test]
+fn another_program_scores_close_to_0() {
+    let command = Invocation::profgen(&in_repository("")).flags("check --json").arg(NON_PIE.path("expected/flat.txt"));
+    let findings = json_of(command.arg("--binary").arg(DEMO.path(DEMO.name)).run());
+    // Both have a `main`, and three of its counts fall on lines that have code in the other too.
+    assert_eq!([&findings["applied"], &findings["samples"]], [149 + 160 + 151, 9869]);
+    assert_eq!(findings["lost"]["moved-lines"], 151);
+    assert_eq!(findings["lost"]["gone"], 9869 - 611);
+}
+
+/// Line 4 is blank now, and so is line 5, where `mix` was called. The count of line 6 lands on what was line 4.
+#[test]
+fn an_edited_function_is_named_and_fails_the_check() {
+    let scratch = versions(&[TWO_MORE_LINES]);
+    profgen(&scratch, "check old.prof --binary old --fail-under 99").succeeded();
+
+    let findings = check(&scratch);
+    assert_eq!(findings["score"], 60.0);
+    assert_eq!(findings["lost"], json!({"moved-lines": 100, "moved-call-sites": 300}));
+    let work = json!({
+        "name": "work", "symbol": "work", "cause": "moved-call-sites", "lost": 400, "doubtful": 400, "new_symbol": null
+    });
+    assert_eq!(findings["functions"], json!([work]));
+
+    profgen(&scratch, "check old.prof --binary new --fail-under 60").succeeded();
+    let failed = profgen(&scratch, "check old.prof --binary new --fail-under 99").refused(&["99%", "profgen carry"]);
+    assert_eq!(failed.status.code(), Some(3));
+    assert!(
+        failed.stdout_text().contains(" 40.0%     40.0%  moved call sites        work\n"),
+        "{}",
+        failed.stdout_text()
+    );
+}
+
+#[test]
+fn lines_are_realigned_by_the_calls_around_them() {
+    let (account, profile) = carry(&versions(&[TWO_MORE_LINES]));
+    let moved =
+        PROFILE.replace(" 6: 100 load", " 8: 100 load").replace(" 4: 100", " 6: 100").replace(" 5: mix", " 7: mix");
+    assert_eq!(profile, moved);
+    assert_eq!([&account["applied_before"], &account["realigned"], &account["dropped"]], [600, 500, 0]);
+}
+
+#[test]
+fn a_function_that_exists_only_inlined_is_checked_and_realigned() {
+    let scratch = versions(&[("mix(void) {\n", "mix(void) {\n\n\n")]);
+    let findings = check(&scratch);
+    assert_eq!(findings["lost"], json!({"moved-lines": 200}));
+    assert_eq!(findings["functions"][0]["name"], "mix");
+    let (_, profile) = carry(&scratch);
+    assert_eq!(profile, PROFILE.replace("  1: 100\n  2: 100\n  3: 100\n", "  3: 100\n  4: 100\n  5: 100\n"));
+}
+
+#[test]
+fn a_removed_line_is_dropped_and_counted() {
+    let (account, profile) = carry(&versions(&[("    sink = sink + sink + 13;\n", "")]));
+    let work = "work:700:100\n 1: 100 load:100\n 2: 100\n 3: 100 store:100\n 5: 100 load:100\n 4: mix:300\n";
+    assert!(profile.starts_with(work), "{profile}");
+    assert_eq!([&account["carried"], &account["unmatched"]], [900, 100]);
+}
+
+#[test]
+fn an_inlinee_whose_call_went_elsewhere_becomes_a_base_profile() {
+    let (account, profile) =
+        carry(&versions(&[("    mix();\n", "\n"), ("    work();\n", "    work();\n    mix();\n")]));
+    assert!(profile.starts_with("work:500:100\n"), "{profile}");
+    assert!(profile.contains("\nmix:300:100\n 1: 100\n 2: 100\n 3: 100\n"), "{profile}");
+    assert_eq!([&account["carried"], &account["without_caller"]], [1000, 300]);
+}
+
+#[test]
+fn renamed_functions_are_named_and_followed() {
+    let scratch = versions(&[("work", "toil"), ("mix", "stir")]);
+    let function = &check(&scratch)["functions"][0];
+    assert_eq!([&function["name"], &function["cause"], &function["new_symbol"]], ["work", "renamed", "toil"]);
+    let (account, profile) = carry(&scratch);
+    assert_eq!(profile, PROFILE.replace("work", "toil").replace("mix", "stir"));
+    assert_eq!(account["renamed"], 800);
+}
+
+#[test]
+fn a_function_is_followed_when_a_wrapper_takes_its_name() {
+    let wrapper = "void work(void) { inner(); }\nint main";
+    let (_, profile) = carry(&versions(&[("void work", "void inner"), ("int main", wrapper)]));
+    assert!(profile.starts_with("inner:800:100\n 1: 100 load:100\n"), "{profile}");
+    assert!(profile.contains("\nmain:100:0\n 1: 100\n"), "{profile}");
+}
+
+#[test]
+fn another_function_in_the_same_place_is_no_rename() {
+    let other = "void save(int value) {\n  while (value--)\n    sink++;\n}";
+    let scratch = versions(&[("void store(void) { sink = 2; }", other), ("store()", "save(2)")]);
+    let (account, profile) = carry(&scratch);
+    assert!(!profile.contains("save") && !profile.contains("store"), "{profile}");
+    assert_eq!([&account["carried"], &account["gone"]], [960, 40]);
+    assert_eq!(check(&scratch)["lost"], json!({"gone": 40}));
+}
+
+#[test]
+fn hashed_names_are_spelt_out_and_followed() {
+    let scratch = versions(&[TWO_MORE_LINES, ("mix", "stir")]);
+    profgen(&scratch, "merge old.prof --use-md5 -o old.prof").succeeded();
+    assert!(check(&scratch)["functions"].as_array().unwrap().iter().any(|function| function["name"] == "work"));
+    profgen(&scratch, "carry old.prof --old-binary old --binary new -o old.prof").succeeded();
+    let findings = check(&scratch);
+    assert_eq!([&findings["applied"], &findings["assumed"]], [1000, 0]);
+    assert_eq!(findings["kind"]["md5"], true);
+}
+
+#[test]
+fn a_changed_checksum_loses_the_function_with_its_inlinees() {
+    let scratch = Scratch::default();
+    let profile = support::read_text(PROBES.path("expected/flat.txt"));
+    // The first checksum with one space before it ends the first function.
+    scratch.write("old.prof", profile.replacen("\n !CFGChecksum: ", "\n !CFGChecksum: 1", 1));
+    let heading: Vec<&str> = profile.lines().next().unwrap().split(':').collect();
+    let command = Invocation::profgen(scratch.path()).flags("check old.prof --json --binary");
+    let findings = json_of(command.arg(PROBES.path(PROBES.name)).run());
+    assert_eq!(findings["functions"][0]["symbol"], heading[0]);
+    assert_eq!(findings["lost"], json!({"checksum": heading[1].parse::<u64>().unwrap()}));
+}
+
+#[test]
+fn the_wrong_inputs_are_refused_and_harm_nothing() {
+    let scratch = versions(&[("work", "toil")]);
+    scratch.write("new.prof", EARLIER_OUTPUT);
+    scratch.write("empty.prof", "");
+    scratch.write("probes.prof", PROBES.read("expected/flat.txt"));
+    scratch.write("other", PROBES.binary());
+    Invocation::new("cc", scratch.path()).flags("-s app.c -o stripped").run().succeeded();
+    for (flags, key_words) in [
+        ("check empty.prof --binary new", ["empty.prof", "no samples"]),
+        ("check old.prof --binary stripped", ["no debug info", "--debug-binary"]),
+        ("carry old.prof --old-binary stripped --binary new -o new.prof", ["no debug info", "--old-debug-binary"]),
+        ("check probes.prof --binary new", ["no pseudo probes", "-fpseudo-probe-for-profiling"]),
+        ("check old.prof --binary new --fail-under 101", ["--fail-under", "0 to 100"]),
+        ("carry old.prof --old-binary new --binary old -o new.prof", ["not of this build", "swapped"]),
+        ("carry old.prof --old-binary old --binary other -o new.prof", ["other", "samples"]),
+        ("carry old.prof --old-binary old --binary new -o old", ["old", "replace"]),
+    ] {
+        profgen(&scratch, flags).refused(&key_words);
+        assert_eq!(scratch.read("new.prof"), EARLIER_OUTPUT);
+    }
+}
+
+#[test]
+fn a_joint_profile_is_checked_against_all_its_binaries() {
+    let scratch = versions(&[("work", "toil")]);
+    scratch.write("joint.prof", PROFILE.replace("work", "toil") + "work:5:1\n 1: 5\n");
+    let findings = json_of(profgen(&scratch, "check joint.prof --binary old --binary new --json"));
+    assert_eq!([&findings["samples"], &findings["applied"]], [1005, 1005]);
+    profgen(&scratch, "check joint.prof --binary old --binary new --debug-binary old").refused(&["only one", "fix"]);
+}
+
+#[test]
+fn a_function_without_any_matched_count_is_left_out_and_not_made_cold() {
+    let rewritten = "mix(void) {\n\n\n\n\n\n\n if (sink) load();\n";
+    let body = "mix(void) {\n    sink += 3;\n    sink *= sink + 5;\n    sink = sink * 7 - sink;\n";
+    let (account, profile) = carry(&versions(&[(body, rewritten)]));
+    assert!(!profile.contains("mix"), "{profile}");
+    assert_eq!([&account["carried"], &account["unmatched"]], [700, 300]);
+}
