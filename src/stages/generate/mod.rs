@@ -62,6 +62,7 @@ use tally::Tallied;
 
 use crate::base::error::{ErrorKind, InFile, Result};
 use crate::base::id::IdVec;
+use crate::base::memory;
 use crate::binary::Binary;
 use crate::formats::dwarf::discriminator::Discriminators;
 use crate::formats::probes::ProbeReader;
@@ -93,7 +94,7 @@ pub fn generate(
     };
     if !counts.has_contexts {
         let profile = Profile::new(Structure::Nested, traits, Tree::new(names));
-        return flat_profile(profile, &binary, counts, &symbols, settings);
+        return flat_profile(profile, binary, counts, symbols, settings);
     }
     if let Some(probes) = symbols.sampled_probes.take() {
         return probe_profile(binary, counts, names, symbols, &probes, settings, traits);
@@ -136,24 +137,29 @@ pub fn unsymbolized(
 
 fn flat_profile(
     empty: Profile,
-    binary: &Binary,
+    binary: Binary,
     counts: Counts,
-    symbols: &Symbols,
+    mut symbols: Symbols,
     settings: &GenerateSettings,
 ) -> Result<Profile> {
-    // The symbols have the counts of all ranges and branches, summed over the stacks.
-    drop(counts.counters);
-    drop(counts.stacks);
-    let checksums = symbols.probe_index.as_ref().map(|index| &index.checksums);
-    let mut builder = FlatBuilder::new(empty, checksums, settings.totals_are_sums);
-    if let Some(sections) = &binary.probes
-        && let Some(index) = &symbols.probe_index
+    // The spans and the branches have all counts, summed over the stacks.
+    let vtable_loads = { counts }.vtable_loads;
+    symbols.sampled.ranges = Vec::new();
+    let discriminators = discriminators(&binary, settings);
+    let Binary { path, layout, code, probes, .. } = { binary };
+    memory::release_free_pages();
+
+    let index = symbols.probe_index.take();
+    let mut builder = FlatBuilder::new(empty, index.as_ref().map(|index| &index.checksums), settings.totals_are_sums);
+    if let Some(sections) = &probes
+        && let Some(index) = &index
     {
-        let reader = ProbeReader { sections, layout: &binary.layout, index };
-        flat::add_probes(&mut builder, binary, symbols, reader).in_file(&binary.path).of_kind(ErrorKind::Binary)?;
+        let reader = ProbeReader { sections, layout: &layout, index };
+        flat::add_probes(&mut builder, &code, &symbols, reader).in_file(&path).of_kind(ErrorKind::Binary)?;
     } else {
-        flat::add_lines(&mut builder, binary, symbols, &counts.vtable_loads, discriminators(binary, settings));
+        flat::add_lines(&mut builder, &code, &symbols, &vtable_loads, discriminators);
     }
+    drop((code, symbols));
     Ok(builder.finish())
 }
 

@@ -6,32 +6,28 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use crate::model::profile::names::NameId;
-use crate::model::profile::tree::{NodeId, SharedTree, Tree};
-
-/// A level that is walked in parallel takes far more stack than one that is not, so only this many on a path are.
-const MOST_SPLITS: u32 = 64;
+use crate::model::profile::tree::{NodeId, SharedTree, Splits, Tree};
 
 pub fn mark(tree: SharedTree) {
-    mark_children(tree, Tree::ROOT, &mut HashSet::default(), MOST_SPLITS);
+    mark_children(tree, Tree::ROOT, &mut HashSet::default(), Some(Splits::at_root()));
 }
 
-/// `callers` has the functions from the root down to `parent`.
-fn mark_children(tree: SharedTree, parent: NodeId, callers: &mut HashSet<NameId>, splits: u32) {
-    // Subtrees differ widely in size. So a thread offers work whenever the others have taken all that it offered.
-    let offers_work = splits > 0 && rayon_core::current_thread_has_pending_tasks() == Some(false);
-    if offers_work && tree.children(parent).nth(1).is_some() {
+/// `callers` has the functions from the root down to `parent`. Without `splits`, one thread does all.
+fn mark_children(tree: SharedTree, parent: NodeId, callers: &mut HashSet<NameId>, splits: Option<Splits>) {
+    let splits = splits.and_then(|splits| splits.under(parent, &tree));
+    if splits.is_some() {
         let children: Vec<NodeId> = tree.children(parent).collect();
-        let mark = |callers: &mut HashSet<NameId>, child| mark_subtree(tree, child, callers, splits - 1);
+        let mark = |callers: &mut HashSet<NameId>, child| mark_subtree(tree, child, callers, splits);
         children.into_par_iter().for_each_init(|| callers.clone(), mark);
     } else {
         for child in tree.children(parent) {
-            mark_subtree(tree, child, callers, splits);
+            mark_subtree(tree, child, callers, None);
         }
     }
 }
 
 #[inline]
-fn mark_subtree(tree: SharedTree, node: NodeId, callers: &mut HashSet<NameId>, splits: u32) {
+fn mark_subtree(tree: SharedTree, node: NodeId, callers: &mut HashSet<NameId>, splits: Option<Splits>) {
     let function = tree.name(node);
     let is_recursive = callers.contains(&function);
     if is_recursive {

@@ -15,6 +15,7 @@ pub fn spans(ranges: &[RangeCount], binary: &Binary, settings: &SymbolizeSetting
     let zeros = fill(ranges, binary, settings).into_iter().map(|range| (range, 0));
     let mut spans = Vec::new();
     sweep(counted.chain(zeros), &mut Vec::new(), |span| spans.push(span));
+    spans.shrink_to_fit();
     spans
 }
 

@@ -21,6 +21,7 @@ mod growing;
 mod marks;
 mod nodes;
 mod shared;
+mod splits;
 
 pub use children::Siblings;
 use foldhash::HashMap;
@@ -29,6 +30,7 @@ use marks::Marks;
 pub use marks::attribute;
 use nodes::Nodes;
 pub use shared::SharedTree;
+pub use splits::Splits;
 
 use super::callee_order::OrderKey;
 use super::inline_paths::Frame;

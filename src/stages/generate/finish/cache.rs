@@ -3,10 +3,13 @@
 //! Where contexts run into the millions, most were sampled once or twice, and have the tally and the callees of
 //! another. Only such nodes are worth keeping, and their counts are low. So a count gets one byte here, and a node that
 //! needs more is not cached.
+//!
+//! All threads use one cache, so that it hits as often on many as on few. None waits: a set that is in use is a miss.
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
+use parking_lot::Mutex;
 
 use super::InferredCalls;
 use crate::base::memory::prefetch;
@@ -86,8 +89,9 @@ pub struct Finished {
     pub has_head_counts: bool,
 }
 
-/// A [`Key`] and a [`Finished`], in half a cache line.
+/// A [`Key`] and a [`Finished`]. Two of them and a lock of one byte fit in a cache line.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed)]
 struct Slot {
     key: Key,
     samples: Handle,
@@ -97,14 +101,13 @@ struct Slot {
 }
 
 /// The two slots that share a hash, in one cache line. The one that was used last is in front.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 #[repr(align(64))]
-struct Set {
-    slots: [Option<Slot>; 2],
-}
+struct Set(Mutex<[Option<Slot>; 2]>);
+
+const _: () = assert!(size_of::<Set>() == 64);
 
 /// A two-way set-associative cache.
-#[derive(Default)]
 pub struct Cache {
     sets: Vec<Set>,
     hasher: RandomState,
@@ -112,48 +115,42 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(slots: usize) -> Self {
-        Self { sets: vec![Set::default(); 1 + slots / 2], hasher: RandomState::default() }
+        Self { sets: (0..=slots / 2).map(|_| Set::default()).collect(), hasher: RandomState::default() }
     }
 
     #[inline]
-    pub fn get(&mut self, key: Key) -> Option<Finished> {
-        let slots = self.slots_for(key);
-        let index = slots.iter().position(|slot| slot.is_some_and(|slot| slot.key == key))?;
+    pub fn get(&self, key: Key) -> Option<Finished> {
+        let mut slots = self.set_for(key).0.try_lock()?;
+        let index = slots.iter().position(|slot| slot.is_some_and(|Slot { key: cached, .. }| cached == key))?;
         slots.swap(0, index);
         let Slot { samples, inferred_calls, was_inlined, has_head_counts, .. } = slots[0]?;
         Some(Finished { samples, inferred_calls: inferred_calls.get(), was_inlined, has_head_counts })
     }
 
     #[inline]
-    pub fn insert(&mut self, key: Key, finished: Finished) {
+    pub fn insert(&self, key: Key, finished: Finished) {
         let Finished { samples, inferred_calls, was_inlined, has_head_counts } = finished;
         let Some(inferred_calls) = SmallCount::new(inferred_calls) else { return };
         // Samples that are not shared belong to one node.
         if !samples.is_shared() {
             return;
         }
+        let Some(mut slots) = self.set_for(key).0.try_lock() else { return };
         // Most new nodes never have an equal, so the slot in front is not given up for one.
-        let slots = self.slots_for(key);
         let index = if slots[0].is_none() { 0 } else { 1 };
         slots[index] = Some(Slot { key, samples, inferred_calls, was_inlined, has_head_counts });
     }
 
     #[inline]
     pub fn prefetch(&self, key: Key) {
-        prefetch(&self.sets[self.set_index(key)]);
+        prefetch(self.set_for(key));
     }
 
+    /// Takes the hash as a fraction of 2^64, and goes that far through the sets. It needs no division.
     #[inline]
-    fn slots_for(&mut self, key: Key) -> &mut [Option<Slot>; 2] {
-        let index = self.set_index(key);
-        &mut self.sets[index].slots
-    }
-
-    /// Takes the hash as a fraction of 2^64, and gives that fraction of the number of sets. It needs no division.
-    #[inline]
-    fn set_index(&self, key: Key) -> usize {
+    fn set_for(&self, key: Key) -> &Set {
         let hash = self.hasher.hash_one(key);
-        ((u128::from(hash) * self.sets.len() as u128) >> 64) as usize
+        &self.sets[((u128::from(hash) * self.sets.len() as u128) >> 64) as usize]
     }
 }
 
@@ -193,7 +190,7 @@ mod tests {
         let samples = Store::default().share(b"samples");
         let key = Key::new(samples, NameId(0), None, &[]).unwrap();
         let recalled = |inferred_calls| {
-            let mut cache = Cache::new(1);
+            let cache = Cache::new(1);
             cache.insert(key, Finished { samples, inferred_calls, was_inlined: false, has_head_counts: false });
             cache.get(key).map(|finished| finished.inferred_calls)
         };

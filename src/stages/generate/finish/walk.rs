@@ -1,7 +1,7 @@
 //! The walk that replaces each node's tally by its samples, children first.
 //!
-//! Near the root it splits into parallel tasks, and further down each task walks its subtree alone. The shape of the
-//! tree does not change meanwhile, and only one task writes to each node.
+//! It splits into parallel tasks where a subtree is large, and walks a small one alone. The shape of the tree does not
+//! change meanwhile, and only one task writes to each node.
 
 use rayon::prelude::*;
 
@@ -12,18 +12,10 @@ use super::{Draft, Finisher, InferredCalls};
 use crate::base::parallel::Pool;
 use crate::model::profile::location::Location;
 use crate::model::profile::store::{Handle, Sharer, Store};
-use crate::model::profile::tree::{NodeId, SharedTree, SiteId, Tree, attribute};
+use crate::model::profile::tree::{NodeId, SharedTree, SiteId, Splits, Tree, attribute};
 use crate::model::tallies::packing;
 
-/// The caches of all workers together have one slot for this many nodes.
 const NODES_PER_CACHE_SLOT: usize = 24;
-
-/// Subtrees differ widely in size, so each thread gets many.
-const TASKS_PER_THREAD: usize = 256;
-
-/// A level that is walked in parallel takes far more stack than one that is not. So each gives up one in this many of
-/// its tasks, and even a long chain of only children soon runs out of them.
-const TASK_DECAY: usize = 64;
 
 /// Stores the samples through `sharer`, and frees the tallies. It returns the callees that still need a node.
 pub fn finish_all<'a, F: Finisher>(
@@ -32,8 +24,9 @@ pub fn finish_all<'a, F: Finisher>(
     finisher: &'a F,
     sharer: Sharer<'a>,
 ) -> Vec<MissingCallees> {
-    let walk = Walk { tree, tallies, finisher, sharer, workers: Pool::default() };
-    walk.finish_in_parallel(Tree::ROOT, None, TASKS_PER_THREAD * rayon::current_num_threads());
+    let cache = Cache::new(tree.len() / NODES_PER_CACHE_SLOT);
+    let walk = Walk { tree, tallies, finisher, sharer, cache, workers: Pool::default() };
+    walk.finish_in_parallel(Tree::ROOT, None, Splits::at_root());
     walk.workers.into_values().into_iter().map(|worker| worker.missing).collect()
 }
 
@@ -44,13 +37,13 @@ struct Walk<'a, F: Finisher> {
     tallies: Store,
     finisher: &'a F,
     sharer: Sharer<'a>,
+    cache: Cache,
     workers: Pool<Worker<F::Scratch>>,
 }
 
 /// What a thread keeps from one node to the next.
 #[derive(Default)]
 struct Worker<Scratch> {
-    cache: Cache,
     missing: MissingCallees,
     // The rest are buffers, kept so that finishing a node allocates nothing.
     spare_callees: Vec<Callees>,
@@ -60,22 +53,16 @@ struct Worker<Scratch> {
 }
 
 impl<F: Finisher> Walk<'_, F> {
-    /// Finishes a subtree as about `tasks` parallel tasks.
-    fn finish_in_parallel(&self, node: NodeId, head: Option<u64>, tasks: usize) -> InferredCalls {
-        if tasks <= 1 {
+    fn finish_in_parallel(&self, node: NodeId, head: Option<u64>, splits: Splits) -> InferredCalls {
+        let Some(splits) = splits.under(node, &self.tree) else {
             return self.with_worker(|worker| self.finish_subtree(node, head, worker));
-        }
+        };
         let mut callees = self.with_worker(|worker| self.read_head_counts(node, worker));
         let with_head = |child| (child, callees.take_head_count(&self.tree, child));
         let children: Vec<(NodeId, Option<u64>)> = self.tree.children(node).map(with_head).collect();
 
-        let subtrees = children.iter().filter(|&&(child, _)| !self.is_leaf(child)).count();
-        let tasks_per_child = (tasks - tasks.div_ceil(TASK_DECAY)) / subtrees.max(1);
-        let inferred: Vec<InferredCalls> = children
-            .par_iter()
-            .with_max_len(1)
-            .map(|&(child, head)| self.finish_in_parallel(child, head, tasks_per_child))
-            .collect();
+        let finish = |&(child, head): &(NodeId, Option<u64>)| self.finish_in_parallel(child, head, splits);
+        let inferred: Vec<InferredCalls> = children.par_iter().with_max_len(1).map(finish).collect();
 
         for (&(child, _), calls) in children.iter().zip(inferred) {
             callees.add_inferred_calls(self.tree.site_of(child), calls);
@@ -85,17 +72,17 @@ impl<F: Finisher> Walk<'_, F> {
 
     /// Finishes a subtree on this thread.
     fn finish_subtree(&self, node: NodeId, head: Option<u64>, worker: &mut Worker<F::Scratch>) -> InferredCalls {
-        self.prefetch(node, worker);
+        self.prefetch(node);
         // A leaf that is in the cache needs no look at its tally, unless that has calls, whose callees need nodes.
         if self.is_leaf(node)
             && let Some(key) = self.cache_key(node, head, &[])
-            && let Some(finished) = worker.cache.get(key)
+            && let Some(finished) = self.cache.get(key)
             && !finished.has_head_counts
         {
             return self.publish(node, finished);
         }
         for child in self.tree.children(node) {
-            self.prefetch(child, worker);
+            self.prefetch(child);
         }
         let mut callees = self.read_head_counts(node, worker);
         for child in self.tree.children(node) {
@@ -159,13 +146,13 @@ impl<F: Finisher> Walk<'_, F> {
     ) -> Finished {
         let key = callees.inferred_calls_by_site().and_then(|calls| self.cache_key(node, head, calls));
         if let Some(key) = key
-            && let Some(finished) = worker.cache.get(key)
+            && let Some(finished) = self.cache.get(key)
         {
             return finished;
         }
         let finished = self.make_samples(node, head, callees, worker);
         if let Some(key) = key {
-            worker.cache.insert(key, finished);
+            self.cache.insert(key, finished);
         }
         finished
     }
@@ -209,11 +196,7 @@ impl<F: Finisher> Walk<'_, F> {
     }
 
     fn with_worker<T>(&self, work: impl FnOnce(&mut Worker<F::Scratch>) -> T) -> T {
-        let new = || {
-            let slots = self.tree.len() / NODES_PER_CACHE_SLOT / rayon::current_num_threads();
-            Worker { cache: Cache::new(slots), ..Worker::default() }
-        };
-        self.workers.with(new, work)
+        self.workers.with(Worker::default, work)
     }
 
     #[inline]
@@ -223,11 +206,11 @@ impl<F: Finisher> Walk<'_, F> {
 
     /// Starts to load what [`Self::finish_subtree`] will read first.
     #[inline]
-    fn prefetch(&self, node: NodeId, worker: &Worker<F::Scratch>) {
+    fn prefetch(&self, node: NodeId) {
         if self.is_leaf(node) {
             // The head count is not known yet, and most leaves get none from their parent.
             if let Some(key) = self.cache_key(node, None, &[]) {
-                worker.cache.prefetch(key);
+                self.cache.prefetch(key);
             }
         } else if F::CALLERS_HAVE_HEAD_COUNTS
             && let Some(tally) = self.tree.value(node)

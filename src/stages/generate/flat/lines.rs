@@ -1,7 +1,7 @@
 //! Takes the spans, branches and loads of a flat profile, and counts them at their lines.
 
 use super::builder::{Addition, FlatBuilder, PathNodes};
-use crate::binary::Binary;
+use crate::binary::code::Code;
 use crate::formats::dwarf::discriminator::Discriminators;
 use crate::model::counts::VtableLoads;
 use crate::model::profile::samples::{Counted, Entry};
@@ -11,7 +11,7 @@ use crate::model::symbols::source_map::{SourceRange, SourceRangeId};
 
 pub fn add_lines(
     builder: &mut FlatBuilder,
-    binary: &Binary,
+    code: &Code,
     symbols: &Symbols,
     vtable_loads: &[VtableLoads],
     discriminators: Discriminators,
@@ -29,7 +29,7 @@ pub fn add_lines(
     for span in spans {
         position = source_map.advance(position, span.range.start);
         for (part, source) in source_map.within_from(position, span.range.clone()) {
-            let bytes = binary.code.instruction_bytes(part);
+            let bytes = code.instruction_bytes(part);
             if bytes == 0 {
                 continue;
             }

@@ -10,7 +10,7 @@ use super::builder::{Addition, FlatBuilder, PathNodes};
 use crate::base::add;
 use crate::base::address::CodeAddress;
 use crate::base::error::Result;
-use crate::binary::Binary;
+use crate::binary::code::Code;
 use crate::formats::probes::ProbeReader;
 use crate::model::profile::inline_paths::{InlinePaths, PathId};
 use crate::model::profile::location::Location;
@@ -20,8 +20,8 @@ use crate::model::symbols::probes::{Checksums, ENTRY_PROBE, Probe, Records};
 use crate::model::symbols::sampled::BranchCount;
 use crate::model::symbols::spans::Span;
 
-pub fn add_probes(builder: &mut FlatBuilder, binary: &Binary, symbols: &Symbols, reader: ProbeReader) -> Result<()> {
-    let count = |records| CountedBatch::new(records, binary, symbols, &reader.index.checksums);
+pub fn add_probes(builder: &mut FlatBuilder, code: &Code, symbols: &Symbols, reader: ProbeReader) -> Result<()> {
+    let count = |records| CountedBatch::new(records, code, symbols, &reader.index.checksums);
     let mut counted_calls = HashSet::default();
     reader.read(&reader.index.starts, count, |batch| batch.add_to(builder, symbols, &mut counted_calls))
 }
@@ -37,7 +37,7 @@ struct CountedBatch {
 }
 
 impl CountedBatch {
-    fn new(records: Records, binary: &Binary, symbols: &Symbols, checksums: &Checksums) -> Self {
+    fn new(records: Records, code: &Code, symbols: &Symbols, checksums: &Checksums) -> Self {
         let mut batch = Self::default();
         let mut span: Option<&Span> = None;
         let mut samples = Samples::default();
@@ -53,7 +53,7 @@ impl CountedBatch {
                     span = span_at(&symbols.spans, probe.address);
                 }
                 if let Some(&Span { count, .. }) = span
-                    && binary.code.class(probe.address).is_instruction()
+                    && code.class(probe.address).is_instruction()
                 {
                     count_probe(probe, count, &mut samples);
                 }
