@@ -34,6 +34,9 @@ pub fn join(parts: Vec<Part>) -> (Part, JoinFacts) {
     parts.sort_by_cached_key(|(_, part)| Reverse(total_of(&part.profile)));
     let symbol_list = union_of_lists(parts.iter().map(|(_, part)| part.symbol_list.as_slice()));
     let sizes = Sizes::join(parts.iter_mut().filter_map(|(_, part)| part.sizes.take()).collect());
+    for (_, part) in &mut parts {
+        part.profile.move_checksums_into_samples();
+    }
     let checksums = heaviest_versions(parts.iter().map(|(_, part)| &part.profile));
 
     let mut facts = JoinFacts::default();

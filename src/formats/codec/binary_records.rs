@@ -78,7 +78,7 @@ impl<'a> Encoder<'a> {
         let profile = self.listing.profile;
         varint::push(out, key.0);
         if flags & METADATA_CHECKSUMS != 0 {
-            varint::push(out, self.listing.samples(node).checksum);
+            varint::push(out, profile.checksum(node));
         }
         if flags & METADATA_ATTRIBUTES != 0 {
             varint::push(out, profile.tree.attributes(node).into());

@@ -106,7 +106,7 @@ impl<W: Write> Writer<'_, W> {
     fn metadata(&mut self, node: NodeId) -> io::Result<()> {
         let profile = self.listing.profile;
         if profile.traits.is_probe_based {
-            let checksum = self.listing.samples(node).checksum;
+            let checksum = self.listing.profile.checksum(node);
             self.indented(format_args!("!CFGChecksum: {checksum}\n"))?;
         }
         let attributes = profile.tree.attributes(node);

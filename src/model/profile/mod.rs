@@ -15,6 +15,7 @@
 pub mod addition;
 pub mod by_function;
 pub mod callee_order;
+pub mod checksums;
 pub mod density;
 pub mod inline_paths;
 pub mod location;
@@ -25,6 +26,7 @@ pub mod summary;
 pub mod sums;
 pub mod tree;
 
+use checksums::Checksums;
 use names::Names;
 use samples::{Packed, Samples};
 use store::Store;
@@ -59,6 +61,8 @@ pub struct Profile {
     /// The value of each node is a handle into `store`.
     pub tree: Tree,
     pub store: Store,
+    /// While it has any, the samples have none.
+    pub checksums: Checksums,
     /// Samples are packed here before they are stored, which saves an allocation each time.
     scratch: Vec<u8>,
     sums: Sums,
@@ -66,7 +70,15 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(structure: Structure, traits: Traits, tree: Tree) -> Self {
-        Self { structure, traits, tree, store: Store::default(), scratch: Vec::new(), sums: Sums::default() }
+        Self {
+            structure,
+            traits,
+            tree,
+            store: Store::default(),
+            checksums: Checksums::default(),
+            scratch: Vec::new(),
+            sums: Sums::default(),
+        }
     }
 
     pub fn names(&self) -> &Names {

@@ -9,7 +9,7 @@ use super::store::{Handle, Storage};
 const SLOTS: usize = 1 << 12;
 
 // A sum that is this short, of totals below this, comes up again and again, and so is worth sharing.
-const COMMON_SUM_BYTES: usize = 24;
+const COMMON_SUM_BYTES: usize = 16;
 const COMMON_SUM_TOTAL: u64 = 1024;
 
 #[derive(Default)]

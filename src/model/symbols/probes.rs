@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use crate::base::address::{CodeAddress, ElfAddress};
 use crate::base::id::IdVec;
+use crate::model::profile::checksums::Checksums;
 use crate::model::profile::inline_paths::{InlinePaths, PathId};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{Guid, NameId};
@@ -37,23 +38,6 @@ pub struct RecordStart {
     pub bytes: Range<usize>,
     /// The address that its first probe counts from.
     pub address: ElfAddress,
-}
-
-/// The hash of each function's control flow, by which the compiler knows a stale profile.
-#[derive(Default)]
-pub struct Checksums(IdVec<NameId, u64>);
-
-impl Checksums {
-    /// It is 0 for a function without a descriptor.
-    #[inline]
-    pub fn get(&self, function: NameId) -> u64 {
-        self.0.get(function).copied().unwrap_or(0)
-    }
-
-    pub fn set(&mut self, function: NameId, checksum: u64) {
-        self.0.resize(self.0.len().max(usize::from(function) + 1), 0);
-        self.0[function] = checksum;
-    }
 }
 
 #[derive(Clone, Copy)]

@@ -3,11 +3,11 @@
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::probes::Checksums;
 use crate::base::address::{CodeAddress, CodeRange};
 use crate::base::id::{IdVec, id_type};
 use crate::base::intern::BytesInterner;
 use crate::model::function::FunctionId;
+use crate::model::profile::checksums::Checksums;
 use crate::model::profile::inline_paths::PathId;
 use crate::model::profile::location::Location;
 

@@ -43,7 +43,7 @@ pub struct Sizes {
 impl Sizes {
     /// Copies with the same frames add up.
     pub fn new(mut copies: Vec<CopySize>, paths: &InlinePaths, names: &Names) -> Self {
-        let callers = Callers::new(paths, names);
+        let mut callers = Callers::new(paths, names);
 
         let function_of = |copy: &CopySize| paths.name(copy.path);
         copies.par_sort_unstable_by_key(function_of);
@@ -57,10 +57,13 @@ impl Sizes {
         let mut functions = HashMap::with_capacity(by_function.len());
         for (key, sorted) in by_function {
             let start = copies.len() as u32;
-            copies.extend(sorted);
+            // Where all have one size, it does not matter which is found.
+            let are_equal = sorted.iter().all(|copy| copy.bytes == sorted[0].bytes);
+            copies.extend(if are_equal { &sorted[..1] } else { &sorted });
             functions.insert(key, start..copies.len() as u32);
         }
         copies.shrink_to_fit();
+        callers.keep_only(&mut copies);
         Self { copies, functions, callers }
     }
 
@@ -176,6 +179,34 @@ impl Callers {
     fn of(&self, path: PathId) -> Option<Caller> {
         let caller = self.0[path];
         if caller.parent == path { None } else { Some(caller) }
+    }
+
+    /// Frees the paths that none of `copies` needs, and numbers the others anew. The debug info and the probes each gave
+    /// a path for most copies, so that is half of them.
+    fn keep_only(&mut self, copies: &mut [CopySize]) {
+        let mut is_needed: IdVec<PathId, bool> = vec![false; self.0.len()].into();
+        for copy in copies.iter() {
+            let mut path = copy.path;
+            while !is_needed[path] {
+                is_needed[path] = true;
+                path = self.0[path].parent;
+            }
+        }
+        let mut new_ids: IdVec<PathId, PathId> = IdVec::with_capacity(is_needed.len());
+        let mut len = 0;
+        for (path, &is_needed) in is_needed.iter_enumerated() {
+            new_ids.push(PathId(len));
+            self.0[PathId(len)] = self.0[path];
+            len += u32::from(is_needed);
+        }
+        self.0.truncate(len as usize);
+        self.0.shrink_to_fit();
+        for caller in &mut self.0 {
+            caller.parent = new_ids[caller.parent];
+        }
+        for copy in copies {
+            copy.path = new_ids[copy.path];
+        }
     }
 
     /// The keys of all callers of a path, from the inside out.

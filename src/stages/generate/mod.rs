@@ -97,7 +97,9 @@ pub fn generate(
         return flat_profile(profile, binary, counts, symbols, settings);
     }
     if let Some(probes) = symbols.sampled_probes.take() {
-        return probe_profile(binary, counts, names, symbols, &probes, settings, traits);
+        let mut profile = probe_profile(binary, counts, names, symbols, &probes, settings, traits)?;
+        profile.checksums = probes.checksums;
+        return Ok(profile);
     }
     let correlation = LineCorrelation::new(&binary, &symbols, settings);
     let (tallied, items) = tally_lines(counts, names, &correlation, settings, compat)?;
@@ -149,13 +151,13 @@ fn flat_profile(
     let Binary { path, layout, code, probes, .. } = { binary };
     memory::release_free_pages();
 
-    let index = symbols.probe_index.take();
-    let mut builder = FlatBuilder::new(empty, index.as_ref().map(|index| &index.checksums), settings.totals_are_sums);
+    let mut builder = FlatBuilder::new(empty, settings.totals_are_sums);
     if let Some(sections) = &probes
-        && let Some(index) = &index
+        && let Some(index) = symbols.probe_index.take()
     {
-        let reader = ProbeReader { sections, layout: &layout, index };
+        let reader = ProbeReader { sections, layout: &layout, index: &index };
         flat::add_probes(&mut builder, &code, &symbols, reader).in_file(&path).of_kind(ErrorKind::Binary)?;
+        builder.profile.checksums = index.checksums;
     } else {
         flat::add_lines(&mut builder, &code, &symbols, &vtable_loads, discriminators);
     }

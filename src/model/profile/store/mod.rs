@@ -7,17 +7,18 @@
 //! - An *owned* value has a single user, who can replace or release it.
 
 mod handle;
+mod owned;
 mod sharer;
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 pub use handle::Handle;
-use handle::{OwnedId, PARTITIONS};
+use handle::PARTITIONS;
 use hashbrown::HashTable;
+use owned::OwnedValues;
 pub use sharer::Sharer;
 
-use crate::base::id::IdVec;
 use crate::base::memory::prefetch;
 use crate::base::varint;
 
@@ -41,7 +42,7 @@ impl Store {
         if handle.is_shared() {
             prefetch(&self.shared[handle.partition()].bytes[handle.offset()]);
         } else {
-            prefetch(&self.owned[handle.partition()].values[handle.owned_id()]);
+            self.owned[handle.partition()].prefetch(handle);
         }
     }
 
@@ -161,39 +162,4 @@ fn value_at(bytes: &[u8], handle: Handle) -> &[u8] {
     let mut rest = &bytes[handle.offset()..];
     let len = varint::take(&mut rest);
     &rest[..len as usize]
-}
-
-/// The values of one partition that have a single user, each in an allocation of its own.
-#[derive(Default)]
-struct OwnedValues {
-    values: IdVec<OwnedId, Box<[u8]>>,
-    /// Ids that were released, and can be used again.
-    free: Vec<OwnedId>,
-}
-
-impl OwnedValues {
-    #[inline]
-    fn get(&self, handle: Handle) -> &[u8] {
-        &self.values[handle.owned_id()]
-    }
-
-    fn release(&mut self, handle: Handle) {
-        self.values[handle.owned_id()] = Box::default();
-        self.free.push(handle.owned_id());
-    }
-
-    /// `partition` is the one of these values, and of `old` if that is owned.
-    fn replace(&mut self, partition: usize, old: Option<Handle>, value: &[u8]) -> Handle {
-        let id = match old {
-            Some(old) if !old.is_shared() => old.owned_id(),
-            _ => self.free.pop().unwrap_or_else(|| self.values.push_and_get_key(Box::default())),
-        };
-        let stored = &mut self.values[id];
-        if stored.len() == value.len() {
-            stored.copy_from_slice(value);
-        } else {
-            *stored = value.into();
-        }
-        Handle::owned(partition, id)
-    }
 }

@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 
 use super::InferredCalls;
 use crate::base::memory::prefetch;
-use crate::model::profile::names::NameId;
 use crate::model::profile::store::Handle;
 use crate::model::profile::tree::SiteId;
 
@@ -57,7 +56,7 @@ fn id_with_count(id: u32, count: Option<u64>) -> Option<u32> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     tally: Handle,
-    /// The function with its head count, and then the site of each child with its inferred calls. The rest are 0.
+    /// The head count, and then the site of each child with its inferred calls. The rest are 0.
     /// They are one array so that they hash as one.
     words: [u32; 1 + MAX_CALLEES],
 }
@@ -65,13 +64,13 @@ pub struct Key {
 impl Key {
     /// Gives nothing for a node that is not to be cached.
     #[inline]
-    pub fn new(tally: Handle, function: NameId, head: Option<u64>, inferred_calls: &[(SiteId, u64)]) -> Option<Self> {
+    pub fn new(tally: Handle, head: Option<u64>, inferred_calls: &[(SiteId, u64)]) -> Option<Self> {
         // No other node has a tally that is not shared.
         if !tally.is_shared() || inferred_calls.len() > MAX_CALLEES {
             return None;
         }
         let mut words = [0; 1 + MAX_CALLEES];
-        words[0] = id_with_count(function.0, head)?;
+        words[0] = SmallCount::new(head)?.0.into();
         for (word, &(site, count)) in words[1..].iter_mut().zip(inferred_calls) {
             *word = id_with_count(site.index(), Some(count))?;
         }
@@ -175,20 +174,18 @@ mod tests {
         }
 
         let mut keys = Vec::new();
-        for function in [0, 1, 1 << 24].map(NameId) {
-            for head in counts.map(Some).into_iter().chain([None]) {
-                keys.extend(call_lists.iter().filter_map(|calls| Key::new(tally, function, head, calls)));
-            }
+        for head in counts.map(Some).into_iter().chain([None]) {
+            keys.extend(call_lists.iter().filter_map(|calls| Key::new(tally, head, calls)));
         }
-        // Two functions, four head counts and eight lists of calls are low enough.
-        assert_eq!(keys.len(), 2 * 4 * 8);
+        // Four head counts and eight lists of calls are low enough.
+        assert_eq!(keys.len(), 4 * 8);
         assert_eq!(foldhash::HashSet::from_iter(&keys).len(), keys.len());
     }
 
     #[test]
     fn inferred_calls_come_back_whole_or_not_at_all() {
         let samples = Store::default().share(b"samples");
-        let key = Key::new(samples, NameId(0), None, &[]).unwrap();
+        let key = Key::new(samples, None, &[]).unwrap();
         let recalled = |inferred_calls| {
             let cache = Cache::new(1);
             cache.insert(key, Finished { samples, inferred_calls, was_inlined: false, has_head_counts: false });

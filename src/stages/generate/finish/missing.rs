@@ -46,9 +46,8 @@ impl MissingCallees {
     pub fn add(&mut self, parent: NodeId, frame: Frame, head: u64, finisher: &impl Finisher) -> InferredCalls {
         let callee = CalleeId(self.callees.intern(Callee { frame, head }));
         if callee == self.finished.next_key() {
-            let (function, _) = frame;
             let mut draft = Draft { samples: Samples { head, ..Samples::default() }, ..Draft::default() };
-            finisher.complete(function, &mut draft);
+            finisher.complete(&mut draft);
             self.finished.push(FinishedCallee { samples: draft.samples, inferred_calls: draft.inferred_calls });
         }
         self.nodes.push(MissingNode { parent, callee });

@@ -21,7 +21,6 @@ mod walk;
 
 use super::tally::Tallied;
 use crate::model::profile::inline_paths::Frame;
-use crate::model::profile::names::NameId;
 use crate::model::profile::samples::{Packed, Samples};
 use crate::model::profile::{Profile, Structure, Traits};
 use crate::model::tallies::ItemId;
@@ -100,7 +99,7 @@ pub trait Finisher: Sync {
     );
 
     /// Makes the last changes to a draft, once it has its head count and the inferred calls of its children.
-    fn complete(&self, function: NameId, draft: &mut Draft);
+    fn complete(&self, _draft: &mut Draft) {}
 }
 
 pub fn finish(tallied: Tallied, finisher: &impl Finisher, traits: Traits) -> Profile {

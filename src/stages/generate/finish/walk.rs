@@ -176,7 +176,7 @@ impl<F: Finisher> Walk<'_, F> {
         if let Some(head) = head {
             draft.samples.head = head;
         }
-        self.finisher.complete(self.tree.name(node), draft);
+        self.finisher.complete(draft);
 
         draft.pack(packed);
         Finished {
@@ -226,6 +226,6 @@ impl<F: Finisher> Walk<'_, F> {
 
     #[inline]
     fn cache_key(&self, node: NodeId, head: Option<u64>, inferred_calls: &[(SiteId, u64)]) -> Option<Key> {
-        Key::new(self.tree.value(node)?, self.tree.name(node), head, inferred_calls)
+        Key::new(self.tree.value(node)?, head, inferred_calls)
     }
 }

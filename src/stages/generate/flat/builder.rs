@@ -10,7 +10,6 @@ use crate::model::profile::inline_paths::{InlinePaths, PathId};
 use crate::model::profile::location::Location;
 use crate::model::profile::samples::{Entry, Packed, Samples};
 use crate::model::profile::tree::{NodeId, Tree};
-use crate::model::symbols::probes::Checksums;
 
 /// Additions are sorted by node and applied this many at a time.
 const BATCH: usize = 4096;
@@ -23,20 +22,18 @@ pub struct Addition {
     pub head: u64,
 }
 
-pub struct FlatBuilder<'a> {
+pub struct FlatBuilder {
     /// Until it is finished, totals leave out the inlinees.
     pub profile: Profile,
-    /// Only a probe-based profile has them.
-    checksums: Option<&'a Checksums>,
     totals_are_sums: bool,
     pending: Vec<Addition>,
     /// The samples of the node that is being changed.
     unpacked: Samples,
 }
 
-impl<'a> FlatBuilder<'a> {
-    pub fn new(profile: Profile, checksums: Option<&'a Checksums>, totals_are_sums: bool) -> Self {
-        Self { profile, checksums, totals_are_sums, pending: Vec::new(), unpacked: Samples::default() }
+impl FlatBuilder {
+    pub fn new(profile: Profile, totals_are_sums: bool) -> Self {
+        Self { profile, totals_are_sums, pending: Vec::new(), unpacked: Samples::default() }
     }
 
     #[inline]
@@ -92,7 +89,7 @@ impl<'a> FlatBuilder<'a> {
             add(&mut samples.total, addition.total);
             add(&mut samples.head, addition.head);
         }
-        if self.checksums.is_some() {
+        if self.profile.traits.is_probe_based {
             samples.normalize();
         } else {
             samples.normalize_lines();
@@ -134,9 +131,6 @@ impl<'a> FlatBuilder<'a> {
         self.unpacked.clear();
         if let Some(packed) = self.profile.samples(node) {
             self.unpacked.unpack(packed);
-        }
-        if let Some(checksums) = self.checksums {
-            self.unpacked.checksum = checksums.get(self.profile.tree.name(node));
         }
     }
 }

@@ -16,12 +16,12 @@ use crate::model::profile::inline_paths::{InlinePaths, PathId};
 use crate::model::profile::location::Location;
 use crate::model::profile::samples::{Counted, Entry, Samples};
 use crate::model::symbols::Symbols;
-use crate::model::symbols::probes::{Checksums, ENTRY_PROBE, Probe, Records};
+use crate::model::symbols::probes::{ENTRY_PROBE, Probe, Records};
 use crate::model::symbols::sampled::BranchCount;
 use crate::model::symbols::spans::Span;
 
 pub fn add_probes(builder: &mut FlatBuilder, code: &Code, symbols: &Symbols, reader: ProbeReader) -> Result<()> {
-    let count = |records| CountedBatch::new(records, code, symbols, &reader.index.checksums);
+    let count = |records| CountedBatch::new(records, code, symbols);
     let mut counted_calls = HashSet::default();
     reader.read(&reader.index.starts, count, |batch| batch.add_to(builder, symbols, &mut counted_calls))
 }
@@ -37,7 +37,7 @@ struct CountedBatch {
 }
 
 impl CountedBatch {
-    fn new(records: Records, code: &Code, symbols: &Symbols, checksums: &Checksums) -> Self {
+    fn new(records: Records, code: &Code, symbols: &Symbols) -> Self {
         let mut batch = Self::default();
         let mut span: Option<&Span> = None;
         let mut samples = Samples::default();
@@ -59,7 +59,6 @@ impl CountedBatch {
                 }
             }
             if !samples.entries.is_empty() {
-                samples.checksum = checksums.get(records.paths.name(path));
                 samples.normalize();
                 samples.pack(&mut packed);
                 let start = batch.packed.len();

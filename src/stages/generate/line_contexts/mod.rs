@@ -194,7 +194,7 @@ impl Finisher for LineFinisher<'_> {
         samples.normalize_lines();
     }
 
-    fn complete(&self, _function: NameId, draft: &mut Draft) {
+    fn complete(&self, draft: &mut Draft) {
         let samples = &mut draft.samples;
         draft.inferred_calls = inferred_calls(samples);
         if self.correlation.totals_are_sums {

@@ -135,8 +135,4 @@ impl Finisher for ProbeCorrelation<'_> {
             draft.add_zeros(self.probes.zeros.get(id));
         }
     }
-
-    fn complete(&self, function: NameId, draft: &mut Draft) {
-        draft.samples.checksum = self.probes.checksums.get(function);
-    }
 }
