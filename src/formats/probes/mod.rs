@@ -32,7 +32,7 @@ use crate::model::profile::names::Guid;
 use crate::model::symbols::probes::{Probe, ProbeIndex, RecordStart, Records};
 
 /// A batch has records of about this many bytes.
-const BATCH_BYTES: usize = 16 << 10;
+const BATCH_BYTES: usize = 8 << 10;
 
 pub struct ProbeSections {
     pub records: Section,

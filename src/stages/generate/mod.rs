@@ -62,7 +62,6 @@ use tally::Tallied;
 
 use crate::base::error::{ErrorKind, InFile, Result};
 use crate::base::id::IdVec;
-use crate::base::memory;
 use crate::binary::Binary;
 use crate::formats::dwarf::discriminator::Discriminators;
 use crate::formats::probes::ProbeReader;
@@ -149,19 +148,18 @@ fn flat_profile(
     symbols.sampled.ranges = Vec::new();
     let discriminators = discriminators(&binary, settings);
     let Binary { path, layout, code, probes, .. } = { binary };
-    memory::release_free_pages();
 
     let mut builder = FlatBuilder::new(empty, settings.totals_are_sums);
     if let Some(sections) = &probes
         && let Some(index) = symbols.probe_index.take()
     {
         let reader = ProbeReader { sections, layout: &layout, index: &index };
-        flat::add_probes(&mut builder, &code, &symbols, reader).in_file(&path).of_kind(ErrorKind::Binary)?;
+        flat::add_probes(&mut builder, code, &symbols, reader).in_file(&path).of_kind(ErrorKind::Binary)?;
         builder.profile.checksums = index.checksums;
     } else {
         flat::add_lines(&mut builder, &code, &symbols, &vtable_loads, discriminators);
     }
-    drop((code, symbols));
+    drop(symbols);
     Ok(builder.finish())
 }
 

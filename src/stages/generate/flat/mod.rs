@@ -5,6 +5,7 @@
 //! adds it up.
 
 mod builder;
+mod instructions;
 mod lines;
 mod probes;
 

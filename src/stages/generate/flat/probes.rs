@@ -7,9 +7,10 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use super::builder::{Addition, FlatBuilder, PathNodes};
-use crate::base::add;
+use super::instructions::InstructionCounts;
 use crate::base::address::CodeAddress;
 use crate::base::error::Result;
+use crate::base::{add, memory};
 use crate::binary::code::Code;
 use crate::formats::probes::ProbeReader;
 use crate::model::profile::inline_paths::{InlinePaths, PathId};
@@ -18,10 +19,12 @@ use crate::model::profile::samples::{Counted, Entry, Samples};
 use crate::model::symbols::Symbols;
 use crate::model::symbols::probes::{ENTRY_PROBE, Probe, Records};
 use crate::model::symbols::sampled::BranchCount;
-use crate::model::symbols::spans::Span;
 
-pub fn add_probes(builder: &mut FlatBuilder, code: &Code, symbols: &Symbols, reader: ProbeReader) -> Result<()> {
-    let count = |records| CountedBatch::new(records, code, symbols);
+pub fn add_probes(builder: &mut FlatBuilder, code: Code, symbols: &Symbols, reader: ProbeReader) -> Result<()> {
+    let counts = InstructionCounts::new(&symbols.spans, &code);
+    drop(code);
+    memory::release_free_pages();
+    let count = |records| CountedBatch::new(records, &counts, symbols);
     let mut counted_calls = HashSet::default();
     reader.read(&reader.index.starts, count, |batch| batch.add_to(builder, symbols, &mut counted_calls))
 }
@@ -37,9 +40,9 @@ struct CountedBatch {
 }
 
 impl CountedBatch {
-    fn new(records: Records, code: &Code, symbols: &Symbols) -> Self {
+    fn new(records: Records, counts: &InstructionCounts, symbols: &Symbols) -> Self {
         let mut batch = Self::default();
-        let mut span: Option<&Span> = None;
+        let mut counts = counts.cursor();
         let mut samples = Samples::default();
         let mut packed = Vec::new();
         for (path, probes) in records.iter() {
@@ -48,13 +51,7 @@ impl CountedBatch {
                 if probe.is_call && !branches_from(symbols, probe.address).is_empty() {
                     batch.calls.push((path, probe));
                 }
-                // Neighbouring probes are mostly in one span.
-                if !span.is_some_and(|span| span.range.contains(&probe.address)) {
-                    span = span_at(&symbols.spans, probe.address);
-                }
-                if let Some(&Span { count, .. }) = span
-                    && code.class(probe.address).is_instruction()
-                {
+                if let Some(count) = counts.count_at(probe.address) {
                     count_probe(probe, count, &mut samples);
                 }
             }
@@ -109,11 +106,4 @@ fn branches_from(symbols: &Symbols, source: CodeAddress) -> &[BranchCount] {
     let branches = &symbols.sampled.branches;
     let from_first = &branches[branches.partition_point(|branch| branch.source < source)..];
     &from_first[..from_first.iter().take_while(|branch| branch.source == source).count()]
-}
-
-/// `spans` is sorted.
-#[inline]
-fn span_at(spans: &[Span], address: CodeAddress) -> Option<&Span> {
-    let index = spans.partition_point(|span| span.range.end <= address);
-    spans.get(index).filter(|span| span.range.contains(&address))
 }
