@@ -1,4 +1,4 @@
-"""Measure profgen beside llvm-profgen 22, and check that their profiles are equal.
+"""Measure profgen beside llvm-profgen, and check that their profiles are equal.
 
 The standard cases are built from benches/workloads and recorded under QEMU, so their traces are emulated.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import chart
 import side_by_side
-from cases import STANDARD, Case
+from cases import LLVM_RELEASES, STANDARD, Case
 from growth import Growth
 from measure import Failure, run
 from workloads import REPOSITORY
@@ -38,6 +38,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--trace", type=Path, help="its trace, as text or perf.data")
     parser.add_argument("--flags", type=shlex.split, default=[], help="more flags for both tools: --flags='-a -b'")
     parser.add_argument("--profgen", type=Path, help="the command to measure (default: a release build, made now)")
+    parser.add_argument(
+        "--llvm",
+        type=int,
+        choices=LLVM_RELEASES,
+        default=LLVM_RELEASES[0],
+        help="the release N of the llvm-profgen-N to run (default: %(default)s)",
+    )
     parser.add_argument("--runs", type=positive, default=3, help="runs of profgen per figure (default: %(default)s)")
     parser.add_argument("--llvm-runs", type=positive, default=1, help="runs of llvm-profgen (default: %(default)s)")
     mode = parser.add_mutually_exclusive_group()
@@ -66,13 +73,13 @@ def chosen_names(patterns: list[str]) -> list[str]:
 
 def prepare_cases(options: argparse.Namespace) -> list[Case]:
     if options.binary:
-        return [Case(options.binary.name, options.binary, options.trace, options.trace, options.flags)]
+        return [Case(options.binary.name, options.binary, options.trace, options.trace, options.flags, options.llvm)]
     cases = []
     for name in chosen_names(options.cases):
         recording, flags = STANDARD[name]
         binary, script = recording.make(options.folder.resolve())
         trace = script.with_suffix(".data") if options.perf_data else script
-        cases.append(Case(name, binary, trace, script, flags + options.flags))
+        cases.append(Case(name, binary, trace, script, flags + options.flags, options.llvm))
     return cases
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from measure import Command
 from workloads import Recording
 
-LLVM_PROFGEN = "llvm-profgen-22"
+LLVM_RELEASES = [22, 23]
 
 FLAT = "--ignore-stack-samples"
 BY_LINES = "--use-dwarf-correlation"
@@ -19,6 +19,7 @@ SQLUA_PROBE = Recording("sqlua-probe", "sqlua-probe", 2003, 200_000, "1000 1")
 KV = Recording("kv", "kv-probe", 1009, 1_000_000, "store 1000 1")
 CEPH = Recording("ceph", "ceph", 61, 200_000, "--no-mon-config --type kstore --data-path store --op mkfs")
 MAZE = Recording("maze", "maze", 503, 200_000)
+COMPILER = Recording("compiler", "cc1plus", 10007, 200_000, "-quiet -std=c++17 -O2 -g unit.ii -o /dev/null")
 
 STANDARD: dict[str, tuple[Recording, list[str]]] = {
     "short-line-flat": (SQLUA_LINE_SHORT, [FLAT]),
@@ -37,6 +38,8 @@ STANDARD: dict[str, tuple[Recording, list[str]]] = {
     "kv-probe-cs": (KV, []),
     "ceph-line-flat": (CEPH, [FLAT]),
     "ceph-line-cs": (CEPH, []),
+    "compiler-probe-flat": (COMPILER, [FLAT]),
+    "compiler-probe-cs": (COMPILER, []),
     "maze-line-cs": (MAZE, [BY_LINES]),
     "maze-probe-cs": (MAZE, []),
 }
@@ -50,14 +53,19 @@ class Case:
     # The same samples, in the form that llvm-profgen is given.
     llvm_trace: Path
     flags: list[str]
+    llvm_release: int = LLVM_RELEASES[0]
+
+    @property
+    def llvm_profgen(self) -> str:
+        return f"llvm-profgen-{self.llvm_release}"
 
     def profgen_command(self, profgen: Path, output: Path) -> Command:
-        return [profgen, "--llvm-compat", "--perf", self.trace, *self.common_arguments(output)]
+        return [profgen, f"--llvm-compat={self.llvm_release}", "--perf", self.trace, *self.common_arguments(output)]
 
     def llvm_command(self, output: Path) -> Command:
         with self.llvm_trace.open("rb") as trace:
             flag = "--perfdata" if trace.read(8) == b"PERFILE2" else "--perfscript"
-        return [LLVM_PROFGEN, flag, self.llvm_trace, *self.common_arguments(output)]
+        return [self.llvm_profgen, flag, self.llvm_trace, *self.common_arguments(output)]
 
     def common_arguments(self, output: Path) -> Command:
         return ["--binary", self.binary, "--output", output, *self.flags]

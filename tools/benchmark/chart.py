@@ -11,7 +11,7 @@ from pathlib import Path
 
 import measure
 import table
-from cases import LLVM_PROFGEN, Case
+from cases import Case
 from measure import Cost, Timeline
 
 WIDTH, HEIGHT = 800, 610
@@ -79,14 +79,14 @@ class Panel:
             yield text(label, self.top - 19, name, "middle")
 
 
-def draw(name: str, ours: Timeline, theirs: Timeline, stages: list[tuple[str, float]]) -> Iterator[str]:
+def draw(case: Case, ours: Timeline, theirs: Timeline, stages: list[tuple[str, float]]) -> Iterator[str]:
     both, alone = Panel(64, extent(sorted(ours + theirs))), Panel(380, extent(ours))
     size = f'width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     yield '<rect width="100%" height="100%" fill="white"/>'
-    yield text(LEFT, 26, f"Resident memory over time: {name}", weight="bold")
+    yield text(LEFT, 26, f"Resident memory over time: {case.name}", weight="bold")
     yield from both.axes()
-    tools = [(LLVM_PROFGEN, theirs, THEIR_COLOUR, LEFT), ("profgen", ours, OUR_COLOUR, WIDTH // 2)]
+    tools = [(case.llvm_profgen, theirs, THEIR_COLOUR, LEFT), ("profgen", ours, OUR_COLOUR, WIDTH // 2)]
     for tool, timeline, colour, x in tools:
         cost = extent(timeline)
         yield text(x, 50, f"{tool}: {table.memory(cost)}, {table.time(cost)}", colour=colour, weight="bold")
@@ -105,4 +105,4 @@ def write(case: Case, profgen: Path, path: Path) -> None:
         ours = measure.timeline([*case.profgen_command(profgen, profile), "--stats-json", statistics])
         theirs = measure.timeline(case.llvm_command(profile))
         stages = [(stage["name"], stage["seconds"]) for stage in json.loads(statistics.read_text())["stages"]]
-    path.write_text("\n".join(draw(case.name, ours, theirs, stages)))
+    path.write_text("\n".join(draw(case, ours, theirs, stages)))

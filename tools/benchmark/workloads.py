@@ -56,6 +56,11 @@ def build_maze(scratch: Path) -> Path:
     return build_with_clang(Path("maze.c"), scratch)
 
 
+def build_compiler(scratch: Path) -> Path:
+    run([SOURCES / "compiler/build"], scratch)
+    return scratch / "build/gcc/cc1plus"
+
+
 def fetch_ceph(scratch: Path) -> Path:
     """Debian's GCC build of an offline Ceph tool, joined with its debug file."""
     run(["apt-get", "download", "ceph-osd", "ceph-osd-dbg"], scratch)
@@ -77,12 +82,13 @@ BUILDERS: dict[str, Callable[[Path], Path]] = {
     "maze": build_maze,
     "recursion": partial(build_with_clang, SOURCES / "recursion.c"),
     "ceph": fetch_ceph,
+    "cc1plus": build_compiler,
 }
 
 
 @dataclass(frozen=True)
 class Recording:
-    """How to make NAME.script and NAME.data. In its arguments, `store` is an empty folder."""
+    """How to make NAME.script and NAME.data. In its arguments, `store` is an empty folder and `unit.ii` is C++."""
 
     name: str
     program: str
@@ -112,5 +118,7 @@ class Recording:
         run(["cc", "-O2", "-shared", "-fPIC", *sources, "-o", "sampler.so"], scratch)
         (scratch / "ceph.conf").write_text(CEPH_CONFIGURATION)
         (scratch / "store").mkdir()
+        if "unit.ii" in self.arguments:
+            run(["g++", "-std=c++17", "-E", SOURCES / "compiler/unit.cpp", "-o", "unit.ii"], scratch)
         plugin = f"./sampler.so,out={scratch}/perf,period={self.period},samples={self.samples}"
         run(["qemu-x86_64", "-plugin", plugin, binary, *self.arguments.split()], scratch, CEPH_CONF="ceph.conf")
