@@ -27,6 +27,15 @@ fn padding_is_no_unit() {
     with_more_debug_info(&[0; 8]).gives_same_profile().did_not_warn();
 }
 
+/// A program can have a million. If this one were opened, its unknown abbreviation would draw a warning.
+#[test]
+fn a_type_unit_is_never_opened() {
+    let header = [21, 0, 0, 0, 5, 0, 2, 8, 0, 0, 0, 0];
+    let signature_and_type_offset = [1, 2, 3, 4, 5, 6, 7, 8, 24, 0, 0, 0];
+    let unit = [&header[..], &signature_and_type_offset, &[0x7f]].concat();
+    with_more_debug_info(&unit).gives_same_profile().did_not_warn();
+}
+
 /// The first unit is that of `machine.c`, which has `main`. The second is that of `kernels.c`.
 #[test]
 fn the_units_after_a_damaged_one_keep_their_counts() {

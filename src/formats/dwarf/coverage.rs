@@ -68,6 +68,12 @@ impl Coverage {
             .flat_map(|(unit, stated)| stated.ranges.into_iter().map(move |range| UnitRange { range, unit }));
         Self { ranges: make_disjoint(overlapping), unit_of_discarded_code }
     }
+
+    /// The ranges that have an address of `wanted`.
+    pub fn overlapping(&self, wanted: CodeRange) -> impl Iterator<Item = &UnitRange> {
+        let first = self.ranges.partition_point(|covered| covered.range.end <= wanted.start);
+        self.ranges[first..].iter().take_while(move |covered| covered.range.start.max(wanted.start) < wanted.end)
+    }
 }
 
 /// The start or the end of a unit's range.

@@ -59,7 +59,7 @@ impl Files {
         sections.into_par_iter().try_for_each(Section::verify).in_file(&self.path)
     }
 
-    /// Calls `read` with the offsets of all units. If `.debug_info` is compressed, it is inflated meanwhile.
+    /// Calls `read` with the offsets of all but type units. If `.debug_info` is compressed, it is inflated meanwhile.
     pub fn with_unit_offsets<T: Send>(&self, read: impl FnOnce(&mut UnitOffsets) -> T + Send) -> T {
         let mut position = 0;
         let mut offsets = std::iter::from_fn(move || self.next_unit(&mut position).in_file(&self.path).transpose());
@@ -76,7 +76,7 @@ impl Files {
             // Unless the end of this unit is found, there is no next one.
             *position = usize::MAX;
             match self.main.extent_at(offset)? {
-                Extent::Padding { end } => *position = end,
+                Extent::TypeUnit { end } | Extent::Padding { end } => *position = end,
                 Extent::Unit { end } => {
                     *position = end;
                     return Ok(Some(offset));

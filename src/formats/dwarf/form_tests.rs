@@ -121,6 +121,15 @@ fn load(encoding: Encoding, abbreviations: &[Vec<u8>], entries: &[u8], line_tabl
 }
 
 #[test]
+fn units_that_share_a_table_of_abbreviations_have_it_parsed_once() {
+    let root = abbreviation(ROOT, DW_TAG_compile_unit, &[]);
+    let dwarf = load(encodings().next().unwrap(), &[root], &[ROOT, 0], &[]);
+    let mut last_table = None;
+    let mut read = || read_unit(&dwarf, dwarf.units().next().unwrap().unwrap(), &mut last_table).unwrap();
+    assert!(Arc::ptr_eq(&read().abbreviations, &read().abbreviations));
+}
+
+#[test]
 fn every_form_that_gimli_names_has_values_here() {
     let encoding = encodings().next().unwrap();
     // These two are no forms of DWARF 2 to 5.
@@ -159,7 +168,7 @@ fn check_skimming(encoding: Encoding, form: DwForm, values: &[Vec<u8>]) {
     entries.push(0);
 
     let dwarf = load(encoding, &abbreviations, &entries, &[]);
-    let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap()).unwrap();
+    let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap(), &mut None).unwrap();
     let root = unit.header.root_offset();
     let expected: Vec<_> = written.iter().map(|offset| UnitOffset(root.0 + offset)).collect();
     let mut by_gimli = Vec::new();
@@ -208,7 +217,7 @@ fn a_range_is_read_from_every_form_of_address_and_size() {
             let attributes = [(DW_AT_low_pc, low_form), (DW_AT_high_pc, high_form)];
             let entry = [&[ROOT], &low_bytes[..], &high_bytes, &[0]].concat();
             let dwarf = load(encoding, &[abbreviation(ROOT, DW_TAG_compile_unit, &attributes)], &entry, &[]);
-            let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap()).unwrap();
+            let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap(), &mut None).unwrap();
             let root = unit.header.root_offset();
             let mut ranges = Vec::new();
             let addresses = Addresses::of_entry(unit.unit_ref(&dwarf), root).unwrap();
@@ -235,7 +244,7 @@ fn rows_may_be_in_a_file_that_the_line_program_defines() {
     let encoding = Encoding { version: 2, format: Format::Dwarf32, address_size: 8 };
     let root = abbreviation(ROOT, DW_TAG_compile_unit, &[(DW_AT_stmt_list, DW_FORM_data4)]);
     let dwarf = load(encoding, &[root], &[ROOT, 0, 0, 0, 0, 0], &table);
-    let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap()).unwrap();
+    let unit = read_unit(&dwarf, dwarf.units().next().unwrap().unwrap(), &mut None).unwrap();
     let wanted = CodeAddress(0)..CodeAddress(8);
     let rows = lines::rows(&unit, &[wanted], &Layout::AT_ZERO).unwrap();
     let lines: Vec<_> = rows.iter().map(|row| (row.range.start.0, row.line)).collect();

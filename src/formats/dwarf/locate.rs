@@ -42,7 +42,7 @@ impl<'a> Locator<'a> {
     /// The sections of the split unit that covers `address`.
     #[allow(clippy::arc_with_non_send_sync, reason = "addr2line asks for an Arc")]
     fn split_dwarf(&self, address: CodeAddress) -> Option<Arc<gimli::Dwarf<Paged>>> {
-        let covered = self.debug_info.coverage.ranges.iter().find(|covered| covered.range.contains(&address))?;
+        let covered = self.debug_info.coverage.overlapping(address..address.next()).next()?;
         let dwarf = self.reader.split_dwarf(self.debug_info.unit_offsets[covered.unit])?;
         Some(Arc::new(dwarf))
     }

@@ -29,6 +29,7 @@ mod source_map;
 pub mod suffixes;
 mod unit;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use coverage::Coverage;
@@ -48,7 +49,7 @@ use crate::model::function::NameHash;
 use crate::model::layout::Layout;
 
 id_type! {
-    /// A unit of the main file's `.debug_info`. Units are numbered in file order.
+    /// A unit of the main file's `.debug_info`. Units are numbered in file order, and type units not at all.
     UnitId
 }
 
@@ -98,6 +99,8 @@ pub struct DebugInfo {
     coverage: Coverage,
     /// These are in the order of their entries, with those of split units last.
     subprograms: Vec<Subprogram>,
+    /// Which of them each unit has.
+    unit_subprograms: IdVec<UnitId, Range<usize>>,
     /// The files of the split units that could not be opened.
     pub missing_dwo_files: Vec<PathBuf>,
 }
@@ -125,9 +128,24 @@ impl DebugInfo {
         let coverage = Coverage::new(&UnitReader::new(&files), &unit_offsets, unit_ranges, layout);
 
         units.sort_by_key(|unit| unit.contents.is_split);
-        let subprograms = units.into_iter().flat_map(|unit| unit.contents.subprograms).collect();
+        let mut subprograms = Vec::with_capacity(units.iter().map(|unit| unit.contents.subprograms.len()).sum());
+        let mut unit_subprograms: IdVec<UnitId, _> = vec![0..0; units.len()].into();
+        for SkimmedUnit { id, contents, .. } in units {
+            let start = subprograms.len();
+            subprograms.extend(contents.subprograms);
+            unit_subprograms[id] = start..subprograms.len();
+        }
         let layout = layout.clone();
-        Ok(Self { files, layout, unit_offsets, assembly_units, coverage, subprograms, missing_dwo_files })
+        Ok(Self {
+            files,
+            layout,
+            unit_offsets,
+            assembly_units,
+            coverage,
+            subprograms,
+            unit_subprograms,
+            missing_dwo_files,
+        })
     }
 
     /// Gives up the open files, after which nothing can be read. The result closes them, and fails if what was read of
@@ -178,6 +196,7 @@ impl DebugInfo {
 }
 
 struct SkimmedUnit {
+    id: UnitId,
     /// Where the unit starts in `.debug_info`.
     offset: usize,
     /// This is empty if the unit cannot be read.
@@ -188,8 +207,9 @@ struct SkimmedUnit {
 fn skim_all(files: &Files, layout: &Layout) -> Result<Vec<SkimmedUnit>> {
     let skim_one = |reader: &mut UnitReader, (index, offset): (usize, Result<usize>)| {
         let offset = offset?;
-        let contents = reader.visit(offset, |unit: &OpenUnit| skim::unit(unit, UnitId::from(index), layout))?;
-        Ok(SkimmedUnit { offset, contents: contents.unwrap_or_default() })
+        let id = UnitId::from(index);
+        let contents = reader.visit(offset, |unit: &OpenUnit| skim::unit(unit, id, layout))?;
+        Ok(SkimmedUnit { id, offset, contents: contents.unwrap_or_default() })
     };
     let mut units: Vec<SkimmedUnit> = files.with_unit_offsets(|offsets| {
         offsets.enumerate().par_bridge().map_init(|| UnitReader::new(files), skim_one).collect::<Result<_>>()

@@ -88,7 +88,9 @@ impl Scopes {
 
             if ancestors.len() == limits::INLINE_DEPTH {
                 let problem = format!("inlining is deeper than the limit of {}", limits::INLINE_DEPTH);
-                return Err(Error::limit(problem).into());
+                return Err(Error::limit(problem)
+                    .fix("build with a lower limit on inlining or on template depth")
+                    .into());
             }
             let scope = read_scope(unit, &mut entries, abbreviation, offset, parent, &mut ranges)?;
             let id = self.scopes.push_and_get_key(scope);

@@ -39,8 +39,9 @@ const INDEXED: [SectionId; 5] = [
     SectionId::DebugTypes,
 ];
 
-/// A unit starts with its length, which takes 4 bytes in 32-bit DWARF and 12 in 64-bit DWARF.
-const MAX_INITIAL_LENGTH_BYTES: usize = 12;
+/// A unit starts with its length, which takes 4 bytes in 32-bit DWARF and 12 in 64-bit DWARF. Two bytes of version
+/// follow, and from version 5 on, one of type.
+const MAX_LENGTH_VERSION_AND_TYPE_BYTES: usize = 15;
 
 /// The DWARF sections of one file.
 #[derive(Default)]
@@ -52,8 +53,16 @@ pub struct Sections {
 
 /// What lies at an offset in `.debug_info`, to judge by the length that is stated there.
 pub enum Extent {
-    Unit { end: usize },
-    Padding { end: usize },
+    Unit {
+        end: usize,
+    },
+    /// It describes one type, and never any code. A C++ program can have a hundred of them for each other unit.
+    TypeUnit {
+        end: usize,
+    },
+    Padding {
+        end: usize,
+    },
     Damaged,
     EndOfSection,
 }
@@ -104,8 +113,9 @@ impl Sections {
             Some(info) if offset < info.len() => info,
             _ => return Ok(Extent::EndOfSection),
         };
-        let bytes = info.read(offset, MAX_INITIAL_LENGTH_BYTES)?;
-        let Ok((len, format)) = EndianSlice::new(&bytes, LittleEndian).read_initial_length() else {
+        let bytes = info.read(offset, MAX_LENGTH_VERSION_AND_TYPE_BYTES)?;
+        let mut header = EndianSlice::new(&bytes, LittleEndian);
+        let Ok((len, format)) = header.read_initial_length() else {
             return Ok(Extent::Damaged);
         };
         let after_length = offset + usize::from(format.initial_length_size());
@@ -114,6 +124,8 @@ impl Sections {
             Ok(Extent::Padding { end })
         } else if end > info.len() {
             Ok(Extent::Damaged)
+        } else if header.starts_with(&[5, 0, gimli::DW_UT_type.0]) {
+            Ok(Extent::TypeUnit { end })
         } else {
             Ok(Extent::Unit { end })
         }
@@ -126,7 +138,7 @@ impl Sections {
             && last <= offset
         {
             match self.extent_at(last)? {
-                Extent::Unit { end } | Extent::Padding { end } => starts.push(end),
+                Extent::Unit { end } | Extent::TypeUnit { end } | Extent::Padding { end } => starts.push(end),
                 Extent::Damaged | Extent::EndOfSection => {
                     return Err(gimli::Error::OffsetOutOfBounds(offset as u64).into());
                 }

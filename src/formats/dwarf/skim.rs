@@ -67,7 +67,10 @@ fn read_subprogram(
     if ranges.iter().any(starts_in_code) {
         name = describe(open, offset, Naming::AsStated)?.name.as_deref().map(NameHash::of);
     }
-    let offset = u32::try_from(offset.0).map_err(|_| Error::limit("the unit is larger than the limit of 4 GiB"))?;
+    let offset = u32::try_from(offset.0).map_err(|_| {
+        Error::limit("the unit is larger than the limit of 4 GiB")
+            .fix("build with less debug info, or with ThinLTO in place of full LTO")
+    })?;
     for range in &ranges {
         let function = if starts_in_code(range) { name } else { None };
         subprograms.push(Subprogram { range: code_range(range), die: DieRef { unit, offset }, function });

@@ -59,18 +59,17 @@ impl DebugInfo {
         Ok(SourceMap(source_ranges))
     }
 
-    /// Divides the wanted addresses among the units.
+    /// Divides the wanted addresses among the units. It looks at no other unit, since some callers ask for one address.
     fn tasks(&self, wanted: &[CodeRange]) -> Vec<(UnitId, Task<'_>)> {
         let mut tasks = HashMap::<UnitId, Task>::default();
-        for covered in &self.coverage.ranges {
-            for part in overlaps(wanted, covered.range.clone()) {
-                tasks.entry(covered.unit).or_default().wanted.push(part);
+        for range in wanted {
+            for covered in self.coverage.overlapping(range.clone()) {
+                tasks.entry(covered.unit).or_default().wanted.push(intersection(range, &covered.range));
             }
         }
-        for subprograms in self.subprograms.chunk_by(|a, b| a.die.unit == b.die.unit) {
-            let Some(task) = tasks.get_mut(&subprograms[0].die.unit) else { continue };
-            task.all_subprograms = subprograms;
-            for subprogram in subprograms {
+        for (&unit, task) in &mut tasks {
+            task.all_subprograms = &self.subprograms[self.unit_subprograms[unit].clone()];
+            for subprogram in task.all_subprograms {
                 let is_wanted = overlaps(&task.wanted, subprogram.range.clone()).next().is_some();
                 if is_wanted {
                     task.wanted_subprograms.push(subprogram);

@@ -12,7 +12,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, Reader, Unit, UnitHeader, UnitRef};
+use gimli::{
+    Abbreviations, DebugAbbrevOffset, DebugInfoOffset, Dwarf, DwarfPackage, Reader, Unit, UnitHeader, UnitRef, UnitType,
+};
 
 use super::addresses::{self, Addresses};
 use super::error::{UnitError, UnitResult};
@@ -36,6 +38,12 @@ pub enum InfoSection {
 
 pub type SharedUnit = Rc<Unit<Paged>>;
 
+/// The abbreviations that the last unit of a file had. After LTO or `dwz`, thousands of units share one long table.
+pub struct LastTable {
+    offset: DebugAbbrevOffset,
+    abbreviations: Arc<Abbreviations>,
+}
+
 /// One thread's access to the units, with its own cache of pages.
 pub struct UnitReader<'a> {
     files: &'a Files,
@@ -44,6 +52,8 @@ pub struct UnitReader<'a> {
     pub dwarf: Dwarf<Paged>,
     /// This is loaded when the first skeleton is met.
     package: OnceCell<Option<DwarfPackage<Paged>>>,
+    main_table: RefCell<Option<LastTable>>,
+    supplement_table: RefCell<Option<LastTable>>,
 }
 
 /// A unit of the main file while it is being visited.
@@ -70,7 +80,14 @@ impl<'a> UnitReader<'a> {
         if let Some(supplement) = &files.supplement {
             dwarf.set_sup(supplement.load(&pages));
         }
-        Self { files, pages, dwarf, package: OnceCell::new() }
+        Self {
+            files,
+            pages,
+            dwarf,
+            package: OnceCell::new(),
+            main_table: RefCell::default(),
+            supplement_table: RefCell::default(),
+        }
     }
 
     /// Opens the unit at `offset` for the length of one call. A unit that cannot be read is noted, and gives nothing.
@@ -102,7 +119,7 @@ impl<'a> UnitReader<'a> {
 
     fn open(&self, offset: usize) -> UnitResult<OpenUnit<'_>> {
         let header = self.dwarf.unit_header(DebugInfoOffset(offset))?;
-        let skeleton = Rc::new(read_unit(&self.dwarf, header)?);
+        let skeleton = Rc::new(read_unit(&self.dwarf, header, &mut self.main_table.borrow_mut())?);
         let mut split = None;
         let mut missing_dwo = None;
         if let Some(name) = skeleton.dwo_name()?
@@ -170,7 +187,8 @@ impl SplitUnit {
     /// The unit in `dwarf` that belongs to `skeleton`.
     fn find(dwarf: Dwarf<Paged>, skeleton: &Unit<Paged>) -> Option<Self> {
         let headers = dwarf.units().map_while(Result::ok);
-        let mut units = headers.filter_map(|header| read_unit(&dwarf, header).ok());
+        let headers = headers.filter(|header| !matches!(header.type_(), UnitType::SplitType { .. }));
+        let mut units = headers.filter_map(|header| read_unit(&dwarf, header, &mut None).ok());
         let mut unit = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;
         unit.copy_relocated_attributes(skeleton);
         Some(Self { dwarf, unit: Rc::new(unit) })
@@ -230,7 +248,8 @@ impl OpenUnit<'_> {
             referenced.clear();
         }
         let dwarf = self.dwarf(section);
-        let mut unit = read_unit(dwarf, dwarf.unit_header(DebugInfoOffset(start))?)?;
+        let table = if section == InfoSection::Main { &self.reader.main_table } else { &self.reader.supplement_table };
+        let mut unit = read_unit(dwarf, dwarf.unit_header(DebugInfoOffset(start))?, &mut table.borrow_mut())?;
         // Only names are read from such a unit, and the header of a line program can list thousands of files.
         unit.line_program = None;
         let unit = Rc::new(unit);
@@ -240,15 +259,29 @@ impl OpenUnit<'_> {
 }
 
 /// Does what `Dwarf::unit` does, but also knows LLVM's own ways to give an address.
-pub fn read_unit(dwarf: &Dwarf<Paged>, header: UnitHeader<Paged>) -> gimli::Result<Unit<Paged>> {
-    let mut abbreviations = dwarf.abbreviations(&header)?;
-    if addresses::has_llvm_form(&abbreviations) {
-        abbreviations = Arc::new(addresses::with_standard_forms(&dwarf.debug_abbrev, header.debug_abbrev_offset())?);
-    }
+pub fn read_unit(
+    dwarf: &Dwarf<Paged>,
+    header: UnitHeader<Paged>,
+    last_table: &mut Option<LastTable>,
+) -> gimli::Result<Unit<Paged>> {
+    let offset = header.debug_abbrev_offset();
+    let abbreviations = match last_table.take().filter(|last| last.offset == offset) {
+        Some(last) => last.abbreviations,
+        None => read_abbreviations(dwarf, offset)?,
+    };
+    *last_table = Some(LastTable { offset, abbreviations: abbreviations.clone() });
     let mut unit = Unit::new_with_abbreviations(dwarf, header, abbreviations)?;
     let root = Addresses::of_entry(unit.unit_ref(dwarf), unit.header.root_offset())?;
     unit.low_pc = root.low_pc.unwrap_or(0);
     Ok(unit)
+}
+
+fn read_abbreviations(dwarf: &Dwarf<Paged>, offset: DebugAbbrevOffset) -> gimli::Result<Arc<Abbreviations>> {
+    let mut abbreviations = dwarf.debug_abbrev.abbreviations(offset)?;
+    if addresses::has_llvm_form(&abbreviations) {
+        abbreviations = addresses::with_standard_forms(&dwarf.debug_abbrev, offset)?;
+    }
+    Ok(Arc::new(abbreviations))
 }
 
 fn path_of(string: &Paged) -> gimli::Result<PathBuf> {
