@@ -3,6 +3,7 @@
 //! An item is a probe. A range counts the probes of the blocks in it, and a branch counts the probe of its call. This
 //! file finds those, and makes samples from a tally of them. [`placement`] finds their contexts.
 
+mod jump_graph;
 mod placement;
 mod tail_calls;
 
