@@ -8,6 +8,7 @@ pub mod intern;
 pub mod limits;
 pub mod memory;
 pub mod parallel;
+pub mod postponed;
 pub mod text;
 pub mod varint;
 pub mod watcher;

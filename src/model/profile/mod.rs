@@ -34,6 +34,7 @@ use sums::Sums;
 use tree::{NodeId, Tree};
 
 use crate::base::add;
+use crate::base::postponed::Postponed;
 
 /// What the nodes of a profile's tree are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +67,7 @@ pub struct Profile {
     /// Samples are packed here before they are stored, which saves an allocation each time.
     scratch: Vec<u8>,
     sums: Sums,
+    postponed: Postponed<NodeId>,
 }
 
 impl Profile {
@@ -78,6 +80,7 @@ impl Profile {
             checksums: Checksums::default(),
             scratch: Vec::new(),
             sums: Sums::default(),
+            postponed: Postponed::default(),
         }
     }
 
@@ -154,10 +157,13 @@ impl Profile {
 
     /// Adds one node's samples to another's, leaving the source as it is. A destination that had none takes the
     /// source's attributes too. Returns false, and adds nothing, if their checksums conflict.
+    ///
+    /// The destination's counts are complete only after [`Self::settle_sums`].
     pub fn add_samples(&mut self, destination: NodeId, source: NodeId) -> bool {
         let Some(added) = self.tree.value(source) else { return true };
         if let Some(existing) = self.tree.value(destination) {
-            let Some(sum) = self.sums.add(&mut self.store, existing, added) else { return false };
+            let sum = self.sums.add(&mut self.store, (destination, existing), added, &mut self.postponed);
+            let Some(sum) = sum else { return false };
             self.tree.set_value(destination, Some(sum));
         } else {
             self.scratch.clear();
@@ -178,6 +184,11 @@ impl Profile {
             self.tree.set_attributes(destination, self.tree.attributes(source));
         }
         self.remove_samples(source);
+    }
+
+    /// Completes all calls of [`Self::add_samples`] and [`Self::move_samples`] so far.
+    pub fn settle_sums(&mut self) {
+        sums::settle(&mut self.postponed, self.tree.share(), &mut self.store);
     }
 
     /// Makes the bytes in `scratch` the node's own value.

@@ -33,9 +33,11 @@ pub fn merge_contexts(profile: &mut Profile, threshold: u64, kept_frames: usize,
     let sums_root = profile.tree.new_root();
     let mut collector = Collector { profile, threshold, kept_frames, sums_root, path: Vec::new() };
     collector.collect_under(Tree::ROOT);
+    profile.settle_sums();
 
     let least_total = if trim { threshold } else { 0 };
     put_sums_back(profile, sums_root, Tree::ROOT, least_total);
+    profile.settle_sums();
 }
 
 /// Moves the samples of cold contexts into a tree of sums.

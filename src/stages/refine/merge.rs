@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 
+use crate::base::postponed::Postponed;
 use crate::model::profile::store::Sharer;
 use crate::model::profile::sums::Sums;
 use crate::model::profile::tree::{NodeId, SharedTree, SiteId, attribute};
@@ -28,7 +29,8 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// Does `merges`, which have one destination, in order. `children` is for that destination.
+    /// Does `merges`, which have one destination, in order. `children` is for that destination. The caller settles
+    /// what is `postponed`.
     #[inline]
     pub fn merge(
         &mut self,
@@ -37,6 +39,7 @@ impl Merger {
         merges: &[Merge],
         children: &mut ChildIndex,
         below: &mut Vec<Merge>,
+        postponed: &mut Postponed<NodeId>,
     ) {
         let first_below = below.len();
         for &merge in merges {
@@ -48,7 +51,7 @@ impl Merger {
                 remove_samples(tree, store, source);
             }
             let fills_empty_node = tree.value(destination).is_none() && tree.value(source).is_some();
-            self.move_samples(tree, store, merge);
+            self.move_samples(tree, store, merge, postponed);
             if source == promoted {
                 continue;
             }
@@ -67,13 +70,14 @@ impl Merger {
 
     /// A destination without samples takes the source's attributes too. If the checksums conflict, its own stay.
     #[inline]
-    fn move_samples(&mut self, tree: SharedTree, mut store: &Sharer, Merge { destination, source, .. }: Merge) {
+    fn move_samples(&mut self, tree: SharedTree, mut store: &Sharer, merge: Merge, postponed: &mut Postponed<NodeId>) {
+        let Merge { destination, source, .. } = merge;
         let attributes = tree.attributes(destination) | (tree.attributes(source) & attribute::SHOULD_BE_INLINED);
         match (tree.value(destination), tree.value(source)) {
             (existing, None) => tree.publish(destination, existing, attributes),
             (None, Some(added)) => tree.publish(destination, Some(added), tree.attributes(source)),
             (Some(existing), Some(added)) => {
-                let sum = self.sums.add(&mut store, existing, added).unwrap_or(existing);
+                let sum = self.sums.add(&mut store, (destination, existing), added, postponed).unwrap_or(existing);
                 tree.publish(destination, Some(sum), attributes);
                 store.release(added);
             }

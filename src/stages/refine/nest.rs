@@ -20,6 +20,7 @@ pub fn nest(profile: &mut Profile, duplicates_into_base: bool) {
     let functions_root = profile.tree.new_root();
     let mut nester = Nester { profile, functions_root, duplicates_into_base, caller: Samples::default() };
     nester.nest_under(Tree::ROOT);
+    profile.settle_sums();
 
     let tree = &mut profile.tree;
     let mut functions = tree.take_children(functions_root);

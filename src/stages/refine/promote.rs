@@ -11,9 +11,10 @@
 use super::merge::{ChildIndex, Merge, Merger};
 use super::recursive;
 use crate::base::parallel::Pool;
-use crate::model::profile::Profile;
+use crate::base::postponed::Postponed;
 use crate::model::profile::store::Sharer;
 use crate::model::profile::tree::{NodeId, SharedTree, Tree};
+use crate::model::profile::{Profile, sums};
 
 /// How many contexts ahead a node is prefetched.
 const PREFETCH_DISTANCE: usize = 12;
@@ -43,6 +44,7 @@ impl Promoter {
         let remaining: Vec<NodeId> = contexts.iter().copied().filter(|&context| !tree.is_discarded(context)).collect();
         let promotion = Promotion { tree, store: profile.store.sharer(), mergers: &self.mergers };
         let mut children_of_base = ChildIndex::default();
+        let mut for_base = Postponed::default();
         let mut waiting = Vec::new();
         for (index, &listed) in remaining.iter().enumerate() {
             if let Some(&upcoming) = remaining.get(index + PREFETCH_DISTANCE) {
@@ -53,14 +55,15 @@ impl Promoter {
                 continue;
             }
             if tree.is_recursive(context) {
-                promotion.merge_into_base(&mut waiting, &mut children_of_base);
+                promotion.merge_into_base(&mut waiting, &mut children_of_base, &mut for_base);
                 context = tree.current(context);
             }
             if tree.value(context).is_some() {
                 waiting.push(Merge { destination: base, source: context, promoted: context });
             }
         }
-        promotion.merge_into_base(&mut waiting, &mut children_of_base);
+        promotion.merge_into_base(&mut waiting, &mut children_of_base, &mut for_base);
+        sums::settle(&mut for_base, tree, &mut &promotion.store);
     }
 }
 
@@ -72,13 +75,18 @@ struct Promotion<'a> {
 
 impl Promotion<'_> {
     /// Merges whole subtrees, and leaves `merges` empty.
-    fn merge_into_base(&self, merges: &mut Vec<Merge>, children_of_base: &mut ChildIndex) {
+    fn merge_into_base(
+        &self,
+        merges: &mut Vec<Merge>,
+        children_of_base: &mut ChildIndex,
+        for_base: &mut Postponed<NodeId>,
+    ) {
         if merges.is_empty() {
             return;
         }
         let mut below = Vec::new();
         self.mergers.with(Merger::default, |merger| {
-            merger.merge(self.tree, &self.store, merges, children_of_base, &mut below);
+            merger.merge(self.tree, &self.store, merges, children_of_base, &mut below, for_base);
         });
         merges.clear();
         self.merge_levels(below, MOST_SPLITS);
@@ -89,13 +97,22 @@ impl Promotion<'_> {
         let can_split = splits > 0 && rayon::current_num_threads() > 1;
         let split_point = self.mergers.with(Merger::default, |merger| {
             let mut below = Vec::new();
+            let mut postponed = Postponed::default();
             while !level.is_empty() {
                 if can_split && let Some(middle) = split_point(&level) {
                     return Some(middle);
                 }
                 for merges in level.chunk_by(|a, b| a.destination == b.destination) {
-                    merger.merge(self.tree, &self.store, merges, &mut ChildIndex::default(), &mut below);
+                    merger.merge(
+                        self.tree,
+                        &self.store,
+                        merges,
+                        &mut ChildIndex::default(),
+                        &mut below,
+                        &mut postponed,
+                    );
                 }
+                sums::settle(&mut postponed, self.tree, &mut &self.store);
                 level.clear();
                 std::mem::swap(&mut level, &mut below);
             }

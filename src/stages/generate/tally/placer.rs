@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::backlog::Batch;
 use super::{Correlation, Placement};
+use crate::base::postponed::{LONG_BYTES, Postponed};
 use crate::base::sort_and_sum;
 use crate::model::counts::packed;
 use crate::model::counts::stacks::{CallStack, StackId};
@@ -27,6 +28,8 @@ pub struct Placer<'a, C: Correlation, P> {
     placed: Vec<PlacedTally>,
     packed: Vec<u8>,
     adder: TallyAdder,
+    /// What the current batch has for the nodes whose tally is long.
+    postponed: Postponed<NodeId>,
 }
 
 struct PlacedTally {
@@ -46,6 +49,7 @@ impl<'a, C: Correlation, P: Placement<C::InlineStack>> Placer<'a, C, P> {
             placed: Vec::new(),
             packed: Vec::new(),
             adder: TallyAdder::default(),
+            postponed: Postponed::default(),
         }
     }
 
@@ -64,6 +68,10 @@ impl<'a, C: Correlation, P: Placement<C::InlineStack>> Placer<'a, C, P> {
             }
         }
         self.store_placed();
+        for (node, tally) in self.postponed.drain(packing::pack_sum) {
+            let handle = self.store.replace(None, &tally);
+            self.contexts.grower.add_value(node, handle, |old, added| self.adder.add(old, added, self.store, None));
+        }
     }
 
     #[inline]
@@ -95,7 +103,9 @@ impl<'a, C: Correlation, P: Placement<C::InlineStack>> Placer<'a, C, P> {
     fn store_placed(&mut self) {
         let handles = self.store.store_all(self.placed.iter().map(|tally| &self.packed[tally.bytes.clone()]));
         for (tally, handle) in self.placed.drain(..).zip(handles) {
-            self.contexts.grower.add_value(tally.node, handle, |old, added| self.adder.add(old, added, self.store));
+            self.contexts.grower.add_value(tally.node, handle, |old, added| {
+                self.adder.add(old, added, self.store, Some((tally.node, &mut self.postponed)))
+            });
         }
         self.packed.clear();
     }
@@ -109,14 +119,30 @@ struct TallyAdder {
 }
 
 impl TallyAdder {
-    /// Stores the sum of two tallies, and frees them unless they are shared.
+    /// Stores the sum of two tallies, and frees them unless they are shared. If the old one is long and `later` is
+    /// given, it stays as it is, and the added one is postponed for that node.
     #[inline]
-    fn add(&mut self, old: Handle, added: Handle, store: &Sharer) -> Handle {
+    fn add(
+        &mut self,
+        old: Handle,
+        added: Handle,
+        store: &Sharer,
+        later: Option<(NodeId, &mut Postponed<NodeId>)>,
+    ) -> Handle {
         // Reading takes a lock, which may be the same for both. So one is copied out first.
         store.read(added, |bytes| bytes.clone_into(&mut self.added));
         store.release(added);
         self.sum.clear();
-        store.read(old, |bytes| packing::pack_sum(bytes, &self.added, &mut self.sum));
-        store.replace(Some(old), &self.sum)
+        let is_summed = store.read(old, |bytes| match later {
+            Some((node, postponed)) if bytes.len() >= LONG_BYTES => {
+                postponed.push(node, self.added.clone(), packing::pack_sum);
+                false
+            }
+            _ => {
+                packing::pack_sum(bytes, &self.added, &mut self.sum);
+                true
+            }
+        });
+        if is_summed { store.replace(Some(old), &self.sum) } else { old }
     }
 }
