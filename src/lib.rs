@@ -53,6 +53,9 @@ pub use api::{
     Call, Cancellation, Error, Function, Generator, LlvmRelease, Location, Outcome, Profile, Progress, Settings,
 };
 pub use base::error::ErrorKind;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::exhaustion::Allocator;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub use cli::fuzzing;

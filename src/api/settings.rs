@@ -30,7 +30,7 @@ pub struct Settings {
     pub allow_empty: bool,
     /// Makes the profile of this release of llvm-profgen, without profgen's corrections.
     pub llvm_compat: Option<LlvmRelease>,
-    /// Worker threads. The default is one for each core.
+    /// Worker threads. The default is one for each core, or as many as the limits on the process allow.
     pub threads: Option<NonZeroUsize>,
 }
 

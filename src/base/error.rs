@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::resources::Shortage;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What an error is about. Later releases may add kinds.
@@ -23,7 +25,7 @@ pub enum ErrorKind {
     Limit,
     /// An output cannot be written.
     Output,
-    /// The system refused a temporary file or a thread.
+    /// The system refused memory, a thread, one more open file or a temporary file.
     System,
     /// The caller cancelled the run.
     Cancelled,
@@ -67,7 +69,7 @@ pub enum Remedy {
     LimitContextDepth,
     RicherFormat,
     OneKindOfProfile,
-    FewerThreads,
+    Relieve(Shortage),
 }
 
 impl Error {
@@ -126,10 +128,18 @@ impl Error {
     }
 }
 
+impl From<Shortage> for Error {
+    fn from(shortage: Shortage) -> Self {
+        let error = Self::new(shortage).remedy(Remedy::Relieve(shortage));
+        // A file that is too large may be an output, which the caller knows.
+        if shortage == Shortage::FileSize { error } else { error.of_kind(ErrorKind::System) }
+    }
+}
+
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        if is_out_of_descriptors(&error) {
-            return too_many_open_files();
+        if let Some(shortage) = Shortage::behind(&error) {
+            return shortage.into();
         }
         let mut this = Self::new(&error);
         this.0.is_closed_pipe = error.kind() == std::io::ErrorKind::BrokenPipe;
@@ -154,20 +164,9 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
     }
 }
 
-fn is_out_of_descriptors(error: &std::io::Error) -> bool {
-    error.raw_os_error() == Some(libc::EMFILE)
-}
-
-fn too_many_open_files() -> Error {
-    Error::limit("the limit on open files is reached; each binary, debug file, compressed section and output needs one")
-        .fix("raise it with `ulimit -n`, or pass fewer binaries at a time")
-}
-
 pub fn temporary_file_error(error: std::io::Error) -> Error {
-    if is_out_of_descriptors(&error) {
-        return too_many_open_files();
-    }
-    Error::new(format_args!("cannot write a temporary file in {}: {error}", std::env::temp_dir().display()))
+    Error::from(error)
+        .at(format_args!("cannot write a temporary file in {}", std::env::temp_dir().display()))
         .of_kind(ErrorKind::System)
         .fix("set TMPDIR to a writable folder with free space")
 }

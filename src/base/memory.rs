@@ -5,9 +5,18 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 
 use memmap2::{Mmap, MmapOptions};
+
+/// glibc reserves 64 MiB for each arena. Below this limit on memory, that is too much to leave unused.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+const MEMORY_FOR_ARENAS: u64 = 4 << 30;
+
+/// The most that Linux grants by default without privilege.
+#[cfg(target_os = "linux")]
+const PIPE_BYTES: libc::c_int = 1 << 20;
 
 /// Maps exactly `len` bytes of a file. The kernel faults in whole folios, up to 2 MiB for one byte read, but never
 /// beyond the mapping; so small windows bound the resident set where one large mapping would not.
@@ -15,6 +24,25 @@ pub fn map_window(file: &File, offset: u64, len: usize) -> io::Result<Mmap> {
     // SAFETY: the mapping is read-only, lies within the file's checked length, and is parsed as untrusted bytes.
     // As for any tool that maps its input, the file must not be truncated while profgen runs.
     unsafe { MmapOptions::new().offset(offset).len(len).populate().map(file) }
+}
+
+/// Whether the limits on the process leave room for so many more bytes. None of them is touched.
+pub fn can_map(len: usize) -> bool {
+    MmapOptions::new().len(len).no_reserve_swap().map_anon().is_ok()
+}
+
+/// Lets the writer of a pipe run further ahead. Anything but a pipe refuses, to no harm.
+pub fn widen_pipe(pipe: impl AsFd) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the calls touch no memory of this process.
+    unsafe {
+        let pipe = std::os::fd::AsRawFd::as_raw_fd(&pipe.as_fd());
+        if (0..PIPE_BYTES).contains(&libc::fcntl(pipe, libc::F_GETPIPE_SZ)) {
+            libc::fcntl(pipe, libc::F_SETPIPE_SZ, PIPE_BYTES);
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = pipe;
 }
 
 /// Has the kernel read further ahead in a file that is not cached. A pipe refuses the advice, to no harm.
@@ -55,7 +83,8 @@ pub fn release_large_blocks_eagerly() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
         // Each arena reserves address space and keeps free blocks of its own, and workers seldom allocate.
-        libc::mallopt(libc::M_ARENA_MAX, 4);
+        let is_tight = super::resources::memory_limit().is_some_and(|bytes| bytes < MEMORY_FOR_ARENAS);
+        libc::mallopt(libc::M_ARENA_MAX, if is_tight { 1 } else { 4 });
     }
 }
 

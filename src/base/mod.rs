@@ -9,6 +9,7 @@ pub mod limits;
 pub mod memory;
 pub mod parallel;
 pub mod postponed;
+pub mod resources;
 pub mod text;
 pub mod varint;
 pub mod watcher;

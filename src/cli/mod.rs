@@ -1,6 +1,7 @@
 //! The `profgen` command: it picks a mode, prints messages, and chooses the exit status.
 
 pub mod arguments;
+pub mod exhaustion;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod inspect;
@@ -29,9 +30,10 @@ const CLOSED_PIPE: u8 = 141;
 
 /// Runs the `profgen` command with this process's arguments, and returns its exit status.
 ///
-/// Unlike a [`Job`](crate::Job), it prints to the terminal and tunes the process's allocator.
+/// Unlike a [`Job`](crate::Job), it prints to the terminal, tunes the process's allocator and handles signals.
 pub fn run_command() -> ExitCode {
     memory::release_large_blocks_eagerly();
+    exhaustion::handle_signals();
     let invocation = arguments::parse(std::env::args_os().skip(1)).unwrap_or_else(|error| error.exit());
     let mut messages = Messages::new(None);
     let outcome = match invocation {

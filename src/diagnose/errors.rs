@@ -1,6 +1,7 @@
 //! The words of an error.
 
 use crate::base::error::{Details, Error, Fix, Remedy};
+use crate::base::resources::Shortage;
 use crate::base::text::Printable;
 
 /// The file, the cause and, on a line of its own, the fix.
@@ -32,7 +33,7 @@ pub fn problem_and_fix(error: &Error) -> (String, &str) {
     }
 }
 
-fn words_for(remedy: Remedy) -> &'static str {
+pub fn words_for(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::DebugFileOrRebuild => "pass the unstripped build or its debug file as --debug-binary, or build with -g",
         Remedy::DebugFile => "pass the unstripped build or its debug file as --debug-binary",
@@ -66,6 +67,14 @@ fn words_for(remedy: Remedy) -> &'static str {
         Remedy::OneKindOfProfile => {
             "pass --use-dwarf-correlation for one line-based profile, or --output-dir for one each"
         }
-        Remedy::FewerThreads => "pass a lower --jobs",
+        Remedy::Relieve(Shortage::Memory) => {
+            "allow more memory, or need less with a lower --jobs, --csprof-max-context-depth or --ignore-stack-samples"
+        }
+        Remedy::Relieve(Shortage::OpenFiles) => {
+            "raise `ulimit -n`, or pass fewer binaries at a time; each debug file, compressed section and output needs one too"
+        }
+        Remedy::Relieve(Shortage::FileSize) => "raise `ulimit -f`",
+        Remedy::Relieve(Shortage::Threads) => "pass a lower --jobs, or raise `ulimit -u` or the cgroup's pids.max",
+        Remedy::Relieve(Shortage::ProcessorTime) => "raise `ulimit -t`, which counts the time of all threads together",
     }
 }

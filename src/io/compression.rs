@@ -6,6 +6,7 @@ use liblzma::read::XzDecoder;
 
 use super::input::Stream;
 use crate::base::error::{Error, Remedy, Result};
+use crate::base::resources::Shortage;
 
 /// Bytes that tell the formats apart.
 pub const MAGIC_LEN: u64 = 6;
@@ -46,10 +47,13 @@ impl Compression {
                 decoder.window_log_max(ZSTD_WINDOW_LOG)?;
                 Box::new(decoder)
             }
-            Self::Xz => Box::new(XzDecoder::new_multi_decoder(packed)),
+            Self::Xz => {
+                let decoder = liblzma::stream::Stream::new_auto_decoder(u64::MAX, liblzma::stream::CONCATENATED);
+                Box::new(XzDecoder::new_stream(packed, decoder.map_err(|error| damage_error(&error.into()))?))
+            }
             Self::Lzma => {
-                let decoder = liblzma::stream::Stream::new_lzma_decoder(u64::MAX).map_err(io::Error::from)?;
-                Box::new(XzDecoder::new_stream(packed, decoder))
+                let decoder = liblzma::stream::Stream::new_lzma_decoder(u64::MAX);
+                Box::new(XzDecoder::new_stream(packed, decoder.map_err(|error| damage_error(&error.into()))?))
             }
             Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(BufReader::new(packed)))),
             Self::Bzip2 => {
@@ -80,6 +84,15 @@ pub fn is_cut(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::UnexpectedEof
 }
 
+/// The decoders that are written in C allocate for themselves, and a stream can ask for gigabytes.
+pub fn lacks_memory(error: &io::Error) -> bool {
+    let of_xz = error.get_ref().and_then(|inner| inner.downcast_ref());
+    error.kind() == io::ErrorKind::OutOfMemory || matches!(of_xz, Some(liblzma::stream::Error::Mem))
+}
+
 pub fn damage_error(error: &io::Error) -> Error {
+    if lacks_memory(error) {
+        return Error::from(Shortage::Memory).at("cannot undo the compression");
+    }
     Error::new(format_args!("the data is damaged or cannot be read: {error}")).fix("copy or compress the file again")
 }

@@ -9,11 +9,12 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use super::compression;
 use crate::base::error::{Error, Result, temporary_file_error};
 use crate::base::lock;
 
@@ -48,7 +49,7 @@ type Decoder = Box<dyn Read + Send>;
 struct State {
     /// This is absent while a thread uses it, after a failure, and at the end.
     decoder: Option<Decoder>,
-    failure: Option<String>,
+    failure: Option<io::Error>,
     /// How many bytes have come out of the decoder.
     inflated: usize,
     /// The pieces that are not in the file yet, in order.
@@ -123,6 +124,9 @@ impl Inflation {
         let mut state = lock(&self.state);
         while state.inflated < end.min(self.len) {
             if let Some(failure) = &state.failure {
+                if compression::lacks_memory(failure) {
+                    return Err(compression::damage_error(failure));
+                }
                 let error = Error::new(format_args!("a compressed section is damaged: {failure}"));
                 return Err(error.fix("copy or build the file again"));
             }
@@ -153,7 +157,7 @@ impl Inflation {
                 state.inflated += len;
                 state.unwritten.push_back(bytes);
             }
-            Err(error) => state.failure = Some(error.to_string()),
+            Err(error) => state.failure = Some(error),
         }
         if state.inflated < self.len && state.failure.is_none() {
             state.decoder = Some(decoder);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::compression::{self, Compression};
 use crate::base::error::{Error, Result};
-use crate::base::memory::advise_sequential;
+use crate::base::memory::{advise_sequential, widen_pipe};
 
 pub type Stream = Box<dyn Read + Send>;
 
@@ -44,6 +44,7 @@ pub fn open_buffered(source: Source) -> Result<impl BufRead> {
 pub fn open(source: Source) -> Result<Opened> {
     match source {
         Source::Path(path) if path.as_os_str() == STDIN => {
+            widen_pipe(io::stdin());
             uncompressed(Opened { stream: Box::new(io::stdin()), plain: None })
         }
         Source::Path(path) => {
@@ -80,6 +81,7 @@ fn open_file(path: &Path) -> Result<Opened> {
         return Err(Error::new("this is a directory, not a file")
             .fix("pass the files in it; for `perf record --threads`, pipe in the output of `perf script`"));
     }
+    widen_pipe(&file);
     let plain = if metadata.is_file() { Some((file.try_clone()?, metadata.len())) } else { None };
     Ok(Opened { stream: Box::new(file), plain })
 }

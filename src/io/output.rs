@@ -45,12 +45,17 @@ impl Output {
     }
 
     pub fn write(&mut self, write: impl FnOnce(&mut BufWriter<&mut File>) -> Result<()>) -> Result<()> {
-        let file = match &mut self.target {
-            Target::File { content, .. } => content.as_file_mut(),
-            Target::Stream { content, .. } => content,
+        let (file, is_temporary) = match &mut self.target {
+            Target::File { content, .. } => (content.as_file_mut(), false),
+            Target::Stream { content, .. } => (content, true),
         };
         let mut out = BufWriter::with_capacity(64 << 10, file);
-        write(&mut out).and_then(|()| Ok(out.flush()?)).map_err(|error| cannot_write(&self.path, error))
+        write(&mut out).and_then(|()| Ok(out.flush()?)).map_err(|mut error| {
+            if is_temporary {
+                error = error.fix("set TMPDIR to a folder with free space; output to a stream is gathered there first");
+            }
+            cannot_write(&self.path, error)
+        })
     }
 }
 

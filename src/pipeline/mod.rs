@@ -8,15 +8,17 @@
 //! *refine*.
 
 mod binaries;
+mod threads;
 pub mod timing;
 
 use std::path::PathBuf;
 use std::time::Instant;
 
+pub use threads::with_threads;
 use timing::Stages;
 
-use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
-use crate::base::{limits, memory};
+use crate::base::error::{ErrorKind, InFile, Result};
+use crate::base::memory;
 use crate::binary::Binary;
 use crate::diagnose::inputs::InputSummary;
 use crate::diagnose::{Account, ProfileAccount, several};
@@ -258,15 +260,4 @@ impl Pipeline<'_> {
         account.note_profile(&profile, settings)?;
         Ok(Product::Profile { profile: Box::new(profile), symbol_list })
     }
-}
-
-/// Runs `work` on a pool of its own, whose threads are gone when it returns. Without a count, there is one per core.
-pub fn with_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let builder =
-        rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).stack_size(limits::THREAD_STACK_BYTES);
-    let outcome = builder.build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(work));
-    outcome.map_err(|error| {
-        let error = Error::new(format_args!("cannot start the worker threads: {error}"));
-        error.of_kind(ErrorKind::System).remedy(Remedy::FewerThreads)
-    })?
 }

@@ -124,6 +124,10 @@ impl Job {
         Self { invocation: self.invocation.in_address_space(bytes), ..self }
     }
 
+    pub fn after(self, setup: &str) -> Self {
+        Self { invocation: self.invocation.after(setup), ..self }
+    }
+
     /// Writes a file in the folder where profgen runs.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.scratch.write(name, content);

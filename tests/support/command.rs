@@ -45,8 +45,13 @@ impl Invocation {
     }
 
     /// Runs the program under `ulimit -v`.
-    pub fn in_address_space(mut self, bytes: usize) -> Self {
-        let script = format!(r#"ulimit -v {} && exec "$0" "$@""#, bytes >> 10);
+    pub fn in_address_space(self, bytes: usize) -> Self {
+        self.after(&format!("ulimit -v {}", bytes >> 10))
+    }
+
+    /// Runs the program in a shell that has run `setup`.
+    pub fn after(mut self, setup: &str) -> Self {
+        let script = format!(r#"{setup} && exec "$0" "$@""#);
         self.words.splice(..0, ["sh", "-c", &script].map(OsString::from));
         self
     }

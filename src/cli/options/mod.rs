@@ -227,7 +227,7 @@ pub struct UnsymbolizedOptions {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
-    /// Worker threads [default: one per core]
+    /// Worker threads [default: one per core, or as many as `ulimit` allows]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=limits::JOBS))]
     #[arg(hide_short_help = true)]
     pub jobs: Option<u16>,

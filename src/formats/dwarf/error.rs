@@ -16,6 +16,14 @@ pub enum UnitError {
     Fatal(Error),
 }
 
+/// For a split unit's file, which the run can do without. A lack of resources says nothing of it, and ends the run.
+pub fn if_readable<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.is_lack_of_resources() => Err(error),
+        other => Ok(other.ok()),
+    }
+}
+
 /// A unit that was left out.
 pub struct UnreadableUnit {
     pub file: PathBuf,

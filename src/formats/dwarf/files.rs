@@ -11,9 +11,9 @@ use gimli::SectionId;
 use rayon::prelude::*;
 
 use super::Sources;
-use super::error::UnreadableUnit;
+use super::error::{UnreadableUnit, if_readable};
 use super::sections::{Extent, Sections};
-use crate::base::error::{InFile, Result};
+use crate::base::error::{Error, InFile, Result};
 use crate::base::lock;
 use crate::io::section::{ObjectFile, OpenObjectFile, Section};
 
@@ -28,6 +28,7 @@ pub struct Files {
     open: Option<OpenObjectFile>,
     /// Why units were left out. The key is the unit's offset.
     unreadable: Mutex<BTreeMap<usize, String>>,
+    failure: Mutex<Option<Error>>,
 }
 
 type UnitOffsets<'a> = dyn Iterator<Item = Result<usize>> + Send + 'a;
@@ -44,16 +45,32 @@ impl Files {
             None => None,
         };
         let path = sources.file.path().to_owned();
-        Ok(Self { path, main, supplement, package, open: Some(sources.open), unreadable: Mutex::default() })
+        Ok(Self {
+            path,
+            main,
+            supplement,
+            package,
+            open: Some(sources.open),
+            unreadable: Mutex::default(),
+            failure: Mutex::default(),
+        })
     }
 
-    pub fn open_dwo(&self, path: &Path) -> Option<Box<dyn ObjectFile>> {
-        let open = self.open?;
-        open(path).ok()
+    pub fn open_dwo(&self, path: &Path) -> Result<Option<Box<dyn ObjectFile>>> {
+        let Some(open) = self.open else { return Ok(None) };
+        if_readable(open(path))
+    }
+
+    /// Keeps the error of a caller that cannot pass it on, for [`Self::close`].
+    pub fn fail_on_closing(&self, error: Error) {
+        lock(&self.failure).get_or_insert(error);
     }
 
     /// Closes the files, and fails if a compressed section that was read has a wrong checksum.
     pub fn close(self) -> Result<()> {
+        if let Some(error) = lock(&self.failure).take() {
+            return Err(error);
+        }
         let files = [Some(self.main), self.supplement, self.package].into_iter().flatten();
         let sections: Vec<Section> = files.flat_map(Sections::into_sections).collect();
         sections.into_par_iter().try_for_each(Section::verify).in_file(&self.path)

@@ -125,7 +125,10 @@ impl DebugInfo {
                 missing_dwo_files.push(path);
             }
         }
-        let coverage = Coverage::new(&UnitReader::new(&files), &unit_offsets, unit_ranges, layout);
+        let reader = UnitReader::new(&files);
+        let coverage = Coverage::new(&reader, &unit_offsets, unit_ranges, layout);
+        reader.check_resources()?;
+        drop(reader);
 
         units.sort_by_key(|unit| unit.contents.is_split);
         let mut subprograms = Vec::with_capacity(units.iter().map(|unit| unit.contents.subprograms.len()).sum());

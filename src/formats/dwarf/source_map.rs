@@ -86,7 +86,8 @@ impl DebugInfo {
     pub fn inline_depth(&self, address: CodeAddress) -> Option<u32> {
         let mut paths = InlinePaths::default();
         let wanted = address..address.next();
-        let map = self.source_map(&[wanted], Detail::ProbeIndexes, &mut Names::default(), &mut paths).ok()?;
+        let map = self.source_map(&[wanted], Detail::ProbeIndexes, &mut Names::default(), &mut paths);
+        let map = map.map_err(|error| self.files.fail_on_closing(error)).ok()?;
         let callers = paths.callers(map.at(address)?.path);
         Some(1 + callers.count() as u32)
     }

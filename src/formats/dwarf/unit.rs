@@ -17,7 +17,7 @@ use gimli::{
 };
 
 use super::addresses::{self, Addresses};
-use super::error::{UnitError, UnitResult};
+use super::error::{UnitError, UnitResult, if_readable};
 use super::files::Files;
 use super::sections::Sections;
 use crate::base::error::Result;
@@ -93,7 +93,7 @@ impl<'a> UnitReader<'a> {
     /// Opens the unit at `offset` for the length of one call. A unit that cannot be read is noted, and gives nothing.
     pub fn visit<T>(&self, offset: usize, visit: impl FnOnce(&OpenUnit) -> UnitResult<T>) -> Result<Option<T>> {
         let mut error = match self.open(offset).and_then(|unit| visit(&unit)) {
-            Ok(result) => return Ok(Some(result)),
+            Ok(result) => return self.check_resources().map(|()| Some(result)),
             Err(error) => error,
         };
         // To gimli, a file that cannot be read looks like damage in the unit.
@@ -108,6 +108,14 @@ impl<'a> UnitReader<'a> {
             UnitError::Fatal(error) => {
                 Err(error.at(format_args!("unit at .debug_info+{offset:#x}")).in_file(&self.files.path))
             }
+        }
+    }
+
+    /// Fails if a read lacked room, though its caller took that for damage which it could pass over.
+    pub fn check_resources(&self) -> Result<()> {
+        match self.pages.take_failure() {
+            Some(failure) if failure.is_lack_of_resources() => Err(failure.in_file(&self.files.path)),
+            _ => Ok(()),
         }
     }
 
@@ -130,7 +138,7 @@ impl<'a> UnitReader<'a> {
                 Some(directory) => path_of(directory)?.join(&name),
                 None => name.clone(),
             };
-            split = self.open_split(&skeleton, &stated_path, &name);
+            split = self.open_split(&skeleton, &stated_path, &name)?;
             if split.is_none() {
                 missing_dwo = Some(stated_path);
             }
@@ -139,36 +147,37 @@ impl<'a> UnitReader<'a> {
     }
 
     /// Looks in the package, then where the compiler wrote the `.dwo` file, then beside the main file.
-    fn open_split(&self, skeleton: &Unit<Paged>, stated_path: &Path, name: &Path) -> Option<SplitUnit> {
+    fn open_split(&self, skeleton: &Unit<Paged>, stated_path: &Path, name: &Path) -> Result<Option<SplitUnit>> {
         if let Some(package) = self.package()
-            && let Ok(Some(dwarf)) = package.find_cu(skeleton.dwo_id?, &self.dwarf)
+            && let Some(id) = skeleton.dwo_id
+            && let Ok(Some(dwarf)) = package.find_cu(id, &self.dwarf)
             && let Some(split) = SplitUnit::find(dwarf, skeleton)
         {
-            return Some(split);
+            return Ok(Some(split));
         }
         for path in [stated_path, &self.files.path.with_file_name(name)] {
-            let Some(file) = self.files.open_dwo(path) else { continue };
-            for dwarf in self.load_dwo(file.as_ref()) {
+            let Some(file) = self.files.open_dwo(path)? else { continue };
+            for dwarf in if_readable(self.load_dwo(file.as_ref()))?.unwrap_or_default() {
                 if let Some(split) = SplitUnit::find(dwarf, skeleton) {
-                    return Some(split);
+                    return Ok(Some(split));
                 }
             }
         }
-        None
+        Ok(None)
     }
 
     /// Gives one `Dwarf` for each `.debug_info.dwo` section, from the last to the first. There can be several, because
     /// GCC gives each type unit a section of its own.
-    fn load_dwo(&self, file: &dyn ObjectFile) -> Vec<Dwarf<Paged>> {
-        let Ok(sections) = Sections::of_split(file) else { return Vec::new() };
+    fn load_dwo(&self, file: &dyn ObjectFile) -> Result<Vec<Dwarf<Paged>>> {
+        let sections = Sections::of_split(file)?;
         let mut loaded = Vec::new();
-        for info in file.sections_named(".debug_info.dwo").unwrap_or_default().iter().rev() {
+        for info in file.sections_named(".debug_info.dwo")?.iter().rev() {
             let mut dwarf = sections.load(&self.pages);
             dwarf.debug_info = self.pages.reader(Some(info)).into();
             dwarf.make_dwo(&self.dwarf);
             loaded.push(dwarf);
         }
-        loaded
+        Ok(loaded)
     }
 
     fn package(&self) -> Option<&DwarfPackage<Paged>> {

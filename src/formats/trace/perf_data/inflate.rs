@@ -10,6 +10,7 @@ use zstd::stream::raw::{Decoder, Operation};
 
 use crate::base::error::Result;
 use crate::formats::trace::blocks::{Block, Pool};
+use crate::io::compression;
 
 const BLOCK_LEN: usize = 112 << 10;
 
@@ -73,8 +74,8 @@ impl Inflater {
     }
 
     /// Inflates one block, if there is any input for one.
-    pub fn next_block(&mut self) -> Option<Inflated> {
-        let position = self.queue.front()?.position;
+    pub fn next_block(&mut self) -> Result<Option<Inflated>> {
+        let Some(&Queued { position, .. }) = self.queue.front() else { return Ok(None) };
         let mut block = self.pool.block(BLOCK_LEN);
         let mut len = 0;
         let mut end = BlockEnd::Plain;
@@ -86,9 +87,13 @@ impl Inflater {
                 end = BlockEnd::RoundEnd;
                 break;
             };
-            let Ok(status) = self.decoder.run_on_buffers(&bytes[*used..], &mut block.bytes_mut()[len..]) else {
-                end = BlockEnd::Damage(queued.position);
-                break;
+            let status = match self.decoder.run_on_buffers(&bytes[*used..], &mut block.bytes_mut()[len..]) {
+                Ok(status) => status,
+                Err(error) if compression::lacks_memory(&error) => return Err(compression::damage_error(&error)),
+                Err(_) => {
+                    end = BlockEnd::Damage(queued.position);
+                    break;
+                }
             };
             *used += status.bytes_read;
             len += status.bytes_written;
@@ -98,6 +103,6 @@ impl Inflater {
             }
         }
         block.truncate(len);
-        Some(Inflated { block, position, end })
+        Ok(Some(Inflated { block, position, end }))
     }
 }

@@ -313,7 +313,9 @@ impl<Matcher: FileMatcher> Splitter for RecordSplitter<'_, '_, Matcher> {
                 self.reorder.finish(&mut self.tracker.spaces);
                 break;
             }
-            if let Some(inflated) = self.inflater.as_mut().and_then(Inflater::next_block) {
+            if let Some(inflater) = &mut self.inflater
+                && let Some(inflated) = inflater.next_block()?
+            {
                 self.split_inflated_block(inflated)?;
             } else if self.is_at_header {
                 self.pass_header()?;
