@@ -36,6 +36,10 @@ impl Profile {
         }
     }
 
+    pub fn samples_have_checksums(&self) -> bool {
+        self.traits.is_probe_based && self.checksums.0.is_empty()
+    }
+
     /// Empties the table, as it must be before samples of another profile are added.
     pub fn move_checksums_into_samples(&mut self) {
         let checksums = std::mem::take(&mut self.checksums);

@@ -23,7 +23,7 @@ pub mod names;
 pub mod samples;
 pub mod store;
 pub mod summary;
-pub mod sums;
+mod sums;
 pub mod tree;
 
 use checksums::Checksums;

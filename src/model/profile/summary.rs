@@ -6,20 +6,20 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::by_function::ContextsByFunction;
-use super::location::Location;
 use super::names::NameId;
-use super::samples::Packed;
-use super::store::Handle;
-use super::tree::{NodeId, Tree, attribute};
+use super::samples::{Accumulator, Packed};
+use super::tree::{NodeId, attribute};
 use super::{Profile, Structure};
 use crate::base::add;
-use crate::base::intern::Interner;
 
 /// The shares of the sum of all counts, in millionths, for which LLVM's summary has an entry.
 pub const CUTOFFS: [u64; 16] = [
     10_000, 100_000, 200_000, 300_000, 400_000, 500_000, 600_000, 700_000, 800_000, 900_000, 950_000, 990_000, 999_000,
     999_900, 999_990, 999_999,
 ];
+
+const FUNCTIONS_PER_TASK: usize = 128;
+const FETCHED_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub struct Summary {
@@ -70,12 +70,14 @@ impl Summary {
 
     /// The summary that a profile of contexts would have if those of each function were merged.
     pub fn of_functions(profile: &Profile, contexts: &ContextsByFunction) -> Self {
-        let add_function = |mut summary: Self, name: NameId| {
-            summary.add_merged_contexts(profile, contexts.of(name));
-            summary
+        let add_function = |(mut summary, mut accumulator): (Self, Accumulator), name: NameId| {
+            summary.add_merged_contexts(profile, contexts.of(name), &mut accumulator);
+            (summary, accumulator)
         };
-        let names = (0..profile.names().len()).into_par_iter().map(NameId::from);
-        names.fold(Self::default, add_function).reduce(Self::default, Self::merge)
+        // Functions differ widely in their number of contexts.
+        let names = (0..profile.names().len()).into_par_iter().with_max_len(FUNCTIONS_PER_TASK).map(NameId::from);
+        let summaries = names.fold(Default::default, add_function).map(|(summary, _)| summary);
+        summaries.reduce(Self::default, Self::merge)
     }
 
     pub fn figures(&self) -> Figures {
@@ -144,26 +146,31 @@ impl Summary {
     }
 
     /// Adds the sum of one function's contexts. The first checksum wins, and contexts with another are left out.
-    fn add_merged_contexts(&mut self, profile: &Profile, contexts: &[NodeId]) {
+    fn add_merged_contexts(&mut self, profile: &Profile, contexts: &[NodeId], accumulator: &mut Accumulator) {
         if contexts.is_empty() {
             return;
         }
-        let mut body: HashMap<Location, u64> = HashMap::default();
-        let mut head = 0;
         let mut checksum = 0;
-        for (handle, uses) in distinct_values(&profile.tree, contexts) {
-            let samples = Packed::new(profile.store.get(handle));
-            if checksum != 0 && checksum != samples.checksum {
-                continue;
+        let mut values = Vec::new();
+        for nodes in contexts.chunks(FETCHED_AT_ONCE) {
+            // Nodes and values are scattered in memory. In a loop that only fetches them, the cache misses overlap.
+            values.extend(nodes.iter().filter_map(|&node| profile.tree.value(node)));
+            for &value in &values {
+                profile.store.prefetch(value);
             }
-            checksum = samples.checksum;
-            add(&mut head, samples.head.saturating_mul(uses));
-            for (location, count) in samples.body() {
-                add(body.entry(location).or_default(), count.saturating_mul(uses));
+            for value in values.drain(..) {
+                let samples = Packed::new(profile.store.get(value));
+                if checksum == 0 || checksum == samples.checksum {
+                    checksum = samples.checksum;
+                    accumulator.add(samples);
+                }
             }
         }
-        self.add_function(head);
-        for count in body.into_values() {
+        let mut packed = Vec::new();
+        accumulator.take(&mut packed);
+        let sum = Packed::new(&packed);
+        self.add_function(sum.head);
+        for (_, count) in sum.body() {
             self.add_count(count, 1);
         }
     }
@@ -176,29 +183,6 @@ impl Summary {
         }
         self
     }
-}
-
-/// The values of `nodes` in the order of their first use, each with its number of uses.
-///
-/// Most contexts share their value with many others, and this way it is decoded once.
-fn distinct_values(tree: &Tree, nodes: &[NodeId]) -> impl Iterator<Item = (Handle, u64)> + use<> {
-    const FETCHED_AT_ONCE: usize = 256;
-
-    let mut distinct = Interner::default();
-    let mut uses = Vec::new();
-    let mut fetched = Vec::new();
-    for chunk in nodes.chunks(FETCHED_AT_ONCE) {
-        // The nodes are scattered in memory. In a loop that only fetches them, the cache misses overlap.
-        fetched.extend(chunk.iter().map(|&node| tree.value(node)));
-        for value in fetched.drain(..).flatten() {
-            let index = distinct.intern(value) as usize;
-            if index == uses.len() {
-                uses.push(0);
-            }
-            uses[index] += 1;
-        }
-    }
-    distinct.into_values().into_iter().zip(uses)
 }
 
 #[cfg(test)]

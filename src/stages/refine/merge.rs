@@ -5,9 +5,8 @@
 
 use foldhash::HashMap;
 
-use crate::base::postponed::Postponed;
-use crate::model::profile::store::Sharer;
-use crate::model::profile::sums::Sums;
+use super::addends::Versions;
+use crate::model::profile::store::Handle;
 use crate::model::profile::tree::{NodeId, SharedTree, SiteId, attribute};
 
 /// A search that passes this many children is the last one in that list.
@@ -22,36 +21,36 @@ pub struct Merge {
     pub promoted: NodeId,
 }
 
-/// What a thread keeps from one merge to the next.
-#[derive(Default)]
-pub struct Merger {
-    sums: Sums,
+pub struct Merger<'a> {
+    tree: SharedTree<'a>,
+    versions: Versions<'a>,
+    /// The merges that are left for the next level. Those of one destination are consecutive.
+    pub below: Vec<Merge>,
+    /// A promoted context stays in the tree, and so cannot hold a sum. The base takes its value instead, and what the
+    /// base had before comes here.
+    pub displaced: Vec<Handle>,
 }
 
-impl Merger {
-    /// Does `merges`, which have one destination, in order. `children` is for that destination. The caller settles
-    /// what is `postponed`.
+impl<'a> Merger<'a> {
+    pub fn new(tree: SharedTree<'a>, versions: Versions<'a>) -> Self {
+        Self { tree, versions, below: Vec::new(), displaced: Vec::new() }
+    }
+
+    /// Does `merges`, which have one destination, in order. `children` is for that destination.
     #[inline]
-    pub fn merge(
-        &mut self,
-        tree: SharedTree,
-        store: &Sharer,
-        merges: &[Merge],
-        children: &mut ChildIndex,
-        below: &mut Vec<Merge>,
-        postponed: &mut Postponed<NodeId>,
-    ) {
-        let first_below = below.len();
+    pub fn merge(&mut self, merges: &[Merge], children: &mut ChildIndex) {
+        let tree = self.tree;
+        let first_below = self.below.len();
         for &merge in merges {
-            match_children(tree, merge, children, below);
+            match_children(tree, merge, children, &mut self.below);
             let Merge { destination, source, promoted } = merge;
             // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With
             // recursion collapsed it has only a head count, so this is common, and has to be matched.
             if destination == promoted {
-                remove_samples(tree, store, source);
+                tree.publish(source, None, 0);
             }
             let fills_empty_node = tree.value(destination).is_none() && tree.value(source).is_some();
-            self.move_samples(tree, store, merge, postponed);
+            self.move_samples(merge);
             if source == promoted {
                 continue;
             }
@@ -64,33 +63,32 @@ impl Merger {
         }
         if merges.len() > 1 {
             // The sort is stable, which keeps the order of the merges into each node.
-            below[first_below..].sort_by_key(|merge| merge.destination);
+            self.below[first_below..].sort_by_key(|merge| merge.destination);
         }
     }
 
     /// A destination without samples takes the source's attributes too. If the checksums conflict, its own stay.
     #[inline]
-    fn move_samples(&mut self, tree: SharedTree, mut store: &Sharer, merge: Merge, postponed: &mut Postponed<NodeId>) {
-        let Merge { destination, source, .. } = merge;
+    fn move_samples(&mut self, Merge { destination, source, promoted }: Merge) {
+        let tree = self.tree;
         let attributes = tree.attributes(destination) | (tree.attributes(source) & attribute::SHOULD_BE_INLINED);
         match (tree.value(destination), tree.value(source)) {
             (existing, None) => tree.publish(destination, existing, attributes),
             (None, Some(added)) => tree.publish(destination, Some(added), tree.attributes(source)),
             (Some(existing), Some(added)) => {
-                let sum = self.sums.add(&mut store, (destination, existing), added, postponed).unwrap_or(existing);
-                tree.publish(destination, Some(sum), attributes);
-                store.release(added);
+                let value = if !self.versions.can_add(&tree, existing, added) {
+                    existing
+                } else if source == promoted {
+                    self.displaced.push(existing);
+                    added
+                } else {
+                    tree.note_sum(source, existing, added)
+                };
+                tree.publish(destination, Some(value), attributes);
             }
         }
         tree.publish(source, None, 0);
     }
-}
-
-fn remove_samples(tree: SharedTree, store: &Sharer, node: NodeId) {
-    if let Some(value) = tree.value(node) {
-        store.release(value);
-    }
-    tree.publish(node, None, 0);
 }
 
 /// Detaches the children of the source. One whose site is free in the destination moves there whole. Any other is to

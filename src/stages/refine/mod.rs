@@ -11,6 +11,7 @@
 //! A nested profile can only have its cold functions dropped. Last, either kind loses the functions whose names are
 //! ambiguous.
 
+mod addends;
 mod call_graph;
 mod call_order;
 mod cold;

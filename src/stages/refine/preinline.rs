@@ -12,9 +12,10 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
-use super::Thresholds;
+use super::addends::Settler;
 use super::call_graph::call_weight;
-use super::promote::Promoter;
+use super::promote::promote_all;
+use super::{Thresholds, recursive};
 use crate::base::id::{IdVec, id_type};
 use crate::model::profile::Profile;
 use crate::model::profile::by_function::ContextsByFunction;
@@ -36,11 +37,18 @@ pub fn preinline(
 ) {
     let sampled = order.into_iter().filter(|&function| !contexts.of(function).is_empty());
     let bases: Vec<(NameId, NodeId)> = sampled.map(|function| (function, profile.tree.base(function))).collect();
-    let promoter = Promoter::new(&mut profile.tree);
-    let mut inliner =
-        Inliner { profile, sizes, thresholds, settings, caller_samples: Samples::default(), members: IdVec::new() };
+    recursive::mark(profile.tree.share());
+    let mut inliner = Inliner {
+        profile,
+        sizes,
+        thresholds,
+        settings,
+        settler: Settler::default(),
+        caller_samples: Samples::default(),
+        members: IdVec::new(),
+    };
     for (function, base) in bases {
-        promoter.promote_all(inliner.profile, contexts.of(function), base);
+        promote_all(inliner.profile, contexts.of(function), base, &inliner.settler);
         inliner.inline_into(base);
     }
 
@@ -67,6 +75,7 @@ struct Inliner<'a> {
     sizes: Option<Sizes>,
     thresholds: Thresholds,
     settings: &'a PreinlineSettings,
+    settler: Settler,
     /// The unpacked samples of the node whose calls are being weighed.
     caller_samples: Samples,
     /// The base of the current function, and what has been inlined into it so far.
@@ -164,9 +173,10 @@ impl Inliner<'_> {
         if let Some(samples) = self.profile.samples(member.node) {
             self.caller_samples.unpack(samples);
         }
-        let tree = &self.profile.tree;
         let mut callees = Vec::new();
-        tree.children_in_order(member.node, &mut callees);
+        self.profile.tree.children_in_order(member.node, &mut callees);
+        self.settler.settle(self.profile, &callees);
+        let tree = &self.profile.tree;
         for callee in callees {
             let Some(weight) = call_weight(self.profile, &self.caller_samples, callee) else { continue };
             let size = self.size_of(Member { node: callee, caller: Some(caller) });

@@ -8,13 +8,10 @@
 //! contexts of a function are merged together, level by level, and a level that has many nodes is split among threads.
 //! Only a recursive context has to wait for the merges before it, since those may move it.
 
+use super::addends::{Settler, Versions};
 use super::merge::{ChildIndex, Merge, Merger};
-use super::recursive;
-use crate::base::parallel::Pool;
-use crate::base::postponed::Postponed;
-use crate::model::profile::store::Sharer;
-use crate::model::profile::tree::{NodeId, SharedTree, Tree};
-use crate::model::profile::{Profile, sums};
+use crate::model::profile::Profile;
+use crate::model::profile::tree::{NodeId, SharedTree};
 
 /// How many contexts ahead a node is prefetched.
 const PREFETCH_DISTANCE: usize = 12;
@@ -25,109 +22,72 @@ const WIDE_LEVEL: usize = 256;
 /// Splitting recurses. This is enough for any number of threads, and little for a thread's stack.
 const MOST_SPLITS: u32 = 64;
 
-pub struct Promoter {
-    mergers: Pool<Merger>,
-}
+/// Moves each of `contexts` that is not pinned to `base`. An empty node stays behind. The nodes under the base may
+/// then have sums that are not settled.
+///
+/// The list was made before any promotion, so some of its nodes have been forwarded or discarded since. Those that are
+/// recursive must be marked so.
+pub fn promote_all(profile: &mut Profile, contexts: &[NodeId], base: NodeId, settler: &Settler) {
+    let have_checksums = profile.samples_have_checksums();
+    let versions = Versions::new(&profile.store, have_checksums);
+    let tree = profile.tree.share();
+    let mut merger = Merger::new(tree, versions);
+    let mut children_of_base = ChildIndex::default();
+    let mut merge_subtrees = |merges: &mut Vec<Merge>| {
+        merger.merge(merges, &mut children_of_base);
+        merges.clear();
+        merge_levels(tree, versions, std::mem::take(&mut merger.below), MOST_SPLITS);
+    };
 
-impl Promoter {
-    pub fn new(tree: &mut Tree) -> Self {
-        recursive::mark(tree.share());
-        Self { mergers: Pool::default() }
-    }
-
-    /// Moves each of `contexts` that is not pinned to `base`. An empty node stays behind.
-    ///
-    /// The list was made before any promotion, so some of its nodes have been forwarded or discarded since.
-    pub fn promote_all(&self, profile: &mut Profile, contexts: &[NodeId], base: NodeId) {
-        let tree = profile.tree.share();
-        // Nearly all went into others when their callers were promoted.
-        let remaining: Vec<NodeId> = contexts.iter().copied().filter(|&context| !tree.is_discarded(context)).collect();
-        let promotion = Promotion { tree, store: profile.store.sharer(), mergers: &self.mergers };
-        let mut children_of_base = ChildIndex::default();
-        let mut for_base = Postponed::default();
-        let mut waiting = Vec::new();
-        for (index, &listed) in remaining.iter().enumerate() {
-            if let Some(&upcoming) = remaining.get(index + PREFETCH_DISTANCE) {
-                tree.prefetch(upcoming);
-            }
-            let mut context = tree.current(listed);
-            if context == base || tree.is_pinned(context) || tree.is_discarded(context) {
-                continue;
-            }
-            if tree.is_recursive(context) {
-                promotion.merge_into_base(&mut waiting, &mut children_of_base, &mut for_base);
-                context = tree.current(context);
-            }
-            if tree.value(context).is_some() {
-                waiting.push(Merge { destination: base, source: context, promoted: context });
-            }
+    // Nearly all went into others when their callers were promoted.
+    let remaining: Vec<NodeId> = contexts.iter().copied().filter(|&context| !tree.is_discarded(context)).collect();
+    let mut waiting = Vec::new();
+    for (index, &listed) in remaining.iter().enumerate() {
+        if let Some(&upcoming) = remaining.get(index + PREFETCH_DISTANCE) {
+            tree.prefetch(upcoming);
         }
-        promotion.merge_into_base(&mut waiting, &mut children_of_base, &mut for_base);
-        sums::settle(&mut for_base, tree, &mut &promotion.store);
+        let mut context = tree.current(listed);
+        if context == base || tree.is_pinned(context) || tree.is_discarded(context) {
+            continue;
+        }
+        if tree.is_recursive(context) {
+            merge_subtrees(&mut waiting);
+            context = tree.current(context);
+        }
+        if tree.value(context).is_some() {
+            waiting.push(Merge { destination: base, source: context, promoted: context });
+        }
     }
+    merge_subtrees(&mut waiting);
+
+    let mut values = merger.displaced;
+    values.extend(tree.value(base));
+    settler.settle_as(profile, base, &values);
 }
 
-struct Promotion<'a> {
-    tree: SharedTree<'a>,
-    store: Sharer<'a>,
-    mergers: &'a Pool<Merger>,
-}
-
-impl Promotion<'_> {
-    /// Merges whole subtrees, and leaves `merges` empty.
-    fn merge_into_base(
-        &self,
-        merges: &mut Vec<Merge>,
-        children_of_base: &mut ChildIndex,
-        for_base: &mut Postponed<NodeId>,
-    ) {
-        if merges.is_empty() {
+/// Does the merges of a level, in which those of one destination are consecutive, and then all below them.
+fn merge_levels(tree: SharedTree, versions: Versions, mut level: Vec<Merge>, splits: u32) {
+    let mut merger = Merger::new(tree, versions);
+    while !level.is_empty() {
+        if splits > 0
+            && let Some(middle) = split_point(&level)
+        {
+            let rest = level.split_off(middle);
+            let merge_part = |part| merge_levels(tree, versions, part, splits - 1);
+            rayon::join(|| merge_part(level), || merge_part(rest));
             return;
         }
-        let mut below = Vec::new();
-        self.mergers.with(Merger::default, |merger| {
-            merger.merge(self.tree, &self.store, merges, children_of_base, &mut below, for_base);
-        });
-        merges.clear();
-        self.merge_levels(below, MOST_SPLITS);
-    }
-
-    /// Does the merges of a level, in which those of one destination are consecutive, and then all below them.
-    fn merge_levels(&self, mut level: Vec<Merge>, splits: u32) {
-        let can_split = splits > 0 && rayon::current_num_threads() > 1;
-        let split_point = self.mergers.with(Merger::default, |merger| {
-            let mut below = Vec::new();
-            let mut postponed = Postponed::default();
-            while !level.is_empty() {
-                if can_split && let Some(middle) = split_point(&level) {
-                    return Some(middle);
-                }
-                for merges in level.chunk_by(|a, b| a.destination == b.destination) {
-                    merger.merge(
-                        self.tree,
-                        &self.store,
-                        merges,
-                        &mut ChildIndex::default(),
-                        &mut below,
-                        &mut postponed,
-                    );
-                }
-                sums::settle(&mut postponed, self.tree, &mut &self.store);
-                level.clear();
-                std::mem::swap(&mut level, &mut below);
-            }
-            None
-        });
-        if let Some(middle) = split_point {
-            let rest = level.split_off(middle);
-            rayon::join(|| self.merge_levels(level, splits - 1), || self.merge_levels(rest, splits - 1));
+        for merges in level.chunk_by(|a, b| a.destination == b.destination) {
+            merger.merge(merges, &mut ChildIndex::default());
         }
+        level.clear();
+        std::mem::swap(&mut level, &mut merger.below);
     }
 }
 
 /// A place near the middle of a wide level where the destination changes.
 fn split_point(level: &[Merge]) -> Option<usize> {
-    if level.len() < WIDE_LEVEL {
+    if level.len() < WIDE_LEVEL || rayon::current_num_threads() == 1 {
         return None;
     }
     let middle = level.len() / 2;

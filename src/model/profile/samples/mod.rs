@@ -3,8 +3,10 @@
 //! They have two forms. [`Samples`] is a plain list that is easy to change, and only a few exist at a time. [`Packed`]
 //! is the same list as bytes, which is how a profile keeps millions of them.
 
+mod accumulator;
 mod packed;
 
+pub use accumulator::Accumulator;
 pub use packed::Packed;
 
 use super::location::Location;

@@ -161,6 +161,15 @@ pub struct Entries<'a> {
 }
 
 impl Entries<'_> {
+    /// Passes over the zeros that continue the last entry's run, as far as they are below `line`. Returns their number.
+    #[inline(always)]
+    pub(super) fn skip_zeros_below(&mut self, line: u32) -> u32 {
+        let lines_between = (line - self.line).saturating_sub(1);
+        let zeros = u32::from(self.further_zeros).min(lines_between);
+        self.skip_zeros(zeros as u8);
+        zeros
+    }
+
     #[inline(always)]
     fn skip_zeros(&mut self, lines: u8) {
         self.further_zeros -= lines;
@@ -276,10 +285,7 @@ impl<'a> Packer<'a> {
     #[inline(always)]
     fn copy_below(&mut self, line: u32, entry: Entry, rest: &mut Entries) -> Option<Entry> {
         self.push(entry);
-        let lines_between = (line - entry.location.line).saturating_sub(1);
-        let zeros = u32::from(rest.further_zeros).min(lines_between) as u8;
-        self.extend_zeros(zeros);
-        rest.skip_zeros(zeros);
+        self.extend_zeros(rest.skip_zeros_below(line) as u8);
         rest.next()
     }
 }

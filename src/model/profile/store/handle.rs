@@ -1,4 +1,4 @@
-//! The 32 bits by which a node refers to its value, and the two places that they can point to.
+//! The 32 bits by which a node refers to its value, and the places that they can point to.
 
 use crate::base::id::id_type;
 
@@ -13,14 +13,18 @@ id_type! {
 /// Refers to a value in a [`Store`](super::Store).
 ///
 /// ```text
-///          31                          5           0
-/// shared: | 0 | offset in the partition | partition |
-/// owned:  | 1 | index in the partition  | partition |
+///           31   30                        5           0
+/// shared: | 0 |   offset in the partition  | partition |
+/// owned:  | 1 | 0 | index in the partition | partition |
+/// sum:    | 1 | 1 | the node that has the addends      |
 /// ```
+///
+/// A sum is not in the store. Only the pre-inliner makes those, and it leaves none in the profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub(in crate::model::profile) u32);
 
-const IS_OWNED: u32 = 1 << 31;
+const IS_OWNED: u32 = 0b10 << 30;
+const IS_SUM: u32 = 0b11 << 30;
 
 impl Handle {
     /// Gives nothing if the offset does not fit.
@@ -33,8 +37,20 @@ impl Handle {
     #[inline]
     pub(super) fn owned(partition: usize, id: OwnedId) -> Self {
         let bits = usize::from(id) * PARTITIONS + partition;
-        assert!(bits < IS_OWNED as usize - 1, "fewer than 2^31 values");
+        assert!(bits <= !IS_SUM as usize, "fewer than 2^30 values");
         Self(bits as u32 | IS_OWNED)
+    }
+
+    #[inline]
+    pub(in crate::model::profile) fn of_sum(index: u32) -> Self {
+        // All bits together stand for no value.
+        assert!(index < !IS_SUM, "fewer than 2^30 contexts");
+        Self(index | IS_SUM)
+    }
+
+    #[inline]
+    pub(in crate::model::profile) fn sum_index(self) -> Option<u32> {
+        self.0.checked_sub(IS_SUM)
     }
 
     /// A shared value never changes and is never freed, so its handle always stands for the same bytes.

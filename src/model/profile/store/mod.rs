@@ -79,7 +79,7 @@ impl Store {
     }
 }
 
-/// What a [`Store`] and a [`Sharer`] both do, for code that works with either.
+/// What adding up values needs of a [`Store`].
 pub trait Storage {
     /// `read` must not use the store.
     fn read<T>(&self, handle: Handle, read: impl FnOnce(&[u8]) -> T) -> T;

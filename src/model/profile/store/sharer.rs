@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use foldhash::fast::RandomState;
 
-use super::{Handle, OwnedValues, PARTITIONS, Partition, Storage, Store, owned_partition, partition_of};
+use super::{Handle, OwnedValues, PARTITIONS, Partition, Store, owned_partition, partition_of};
 use crate::base::lock;
 
 /// How many values [`Sharer::store_all`] gathers for a partition before it takes the lock.
@@ -102,20 +102,5 @@ impl<'a> Sharer<'a> {
             let owned = lock(&self.owned[handle.partition()]);
             read(owned.get(handle))
         }
-    }
-}
-
-impl Storage for &Sharer<'_> {
-    #[inline]
-    fn read<T>(&self, handle: Handle, read: impl FnOnce(&[u8]) -> T) -> T {
-        Sharer::read(self, handle, read)
-    }
-
-    fn share(&mut self, value: &[u8]) -> Handle {
-        Sharer::share(self, value)
-    }
-
-    fn replace(&mut self, old: Option<Handle>, value: &[u8]) -> Handle {
-        Sharer::replace(self, old, value)
     }
 }

@@ -16,6 +16,7 @@
 //! This file has a node's own fields, `children` has the links between nodes, and `marks` has the flags. Several threads
 //! can build a tree as a [`GrowingTree`], and change its subtrees as a [`SharedTree`].
 
+mod addends;
 mod children;
 mod growing;
 mod marks;
