@@ -24,17 +24,30 @@ pub struct Selection {
     pub symbol_starts: HashMap<Guid, ElfAddress>,
 }
 
-/// Adds the functions of the selected records to `names`.
-pub fn index(sections: &ProbeSections, selection: Selection, names: &mut Names) -> Result<ProbeIndex> {
-    let mut functions = FunctionList::default();
-    let starts = find_starts(&sections.records, &selection, &mut functions)?;
-    let mut index = ProbeIndex { starts, symbol_starts: selection.symbol_starts, ..ProbeIndex::default() };
-    read_descriptors(&sections.descriptors, &functions.0, names, &mut index)?;
-    // A function without a descriptor is known by its GUID alone.
-    for &guid in functions.0.values() {
-        index.names.entry(guid).or_insert_with(|| names.intern_guid(guid));
+/// An index that has no names yet. Making it takes most of the time, and can go on beside other work.
+pub struct Scan {
+    index: ProbeIndex,
+    functions: FunctionList,
+}
+
+impl Scan {
+    pub fn of(sections: &ProbeSections, selection: Selection) -> Result<Self> {
+        let mut functions = FunctionList::default();
+        let starts = find_starts(&sections.records, &selection, &mut functions)?;
+        let index = ProbeIndex { starts, symbol_starts: selection.symbol_starts, ..ProbeIndex::default() };
+        Ok(Self { index, functions })
     }
-    Ok(index)
+
+    /// Adds the functions of the selected records to `names`.
+    pub fn into_index(self, sections: &ProbeSections, names: &mut Names) -> Result<ProbeIndex> {
+        let Self { mut index, functions } = self;
+        read_descriptors(&sections.descriptors, &functions.0, names, &mut index)?;
+        // A function without a descriptor is known by its GUID alone.
+        for &guid in functions.0.values() {
+            index.names.entry(guid).or_insert_with(|| names.intern_guid(guid));
+        }
+        Ok(index)
+    }
 }
 
 fn find_starts(section: &Section, selection: &Selection, functions: &mut FunctionList) -> Result<Vec<RecordStart>> {

@@ -18,7 +18,7 @@ mod index;
 mod walk;
 
 use fields::Input;
-pub use index::{Selection, index};
+pub use index::{Scan, Selection};
 use walk::{Visitor, Walker};
 
 use crate::base::address::{CodeAddress, ElfAddress};

@@ -15,7 +15,7 @@ use crate::model::profile::tree::NodeId;
 /// Each task fills a table of its own, which then has to be merged, so tasks should be few.
 const LEAST_NODES_PER_TASK: usize = 1 << 16;
 
-/// How often the context `callee` is called by its parent, whose samples are `caller`. Gives nothing if the callee has
+/// How often the context `callee` is called by its parent, whose calls are in `caller`. Gives nothing if the callee has
 /// no samples.
 #[inline]
 pub fn call_weight(profile: &Profile, caller: &Samples, callee: NodeId) -> Option<u64> {
@@ -54,7 +54,7 @@ pub fn call_weights(profile: &Profile) -> CallWeights {
 #[derive(Default)]
 struct Weigher {
     weights: CallWeights,
-    /// The unpacked samples of the current node.
+    /// The calls of the current node.
     caller: Samples,
 }
 
@@ -67,7 +67,7 @@ impl Weigher {
         }
         let samples = profile.samples(node);
         if let Some(samples) = samples {
-            self.caller.unpack(samples);
+            self.caller.unpack_calls(samples);
         }
         for callee in tree.children(node) {
             // If either end has no samples, the call is still an edge.

@@ -76,7 +76,7 @@ struct Inliner<'a> {
     thresholds: Thresholds,
     settings: &'a PreinlineSettings,
     settler: Settler,
-    /// The unpacked samples of the node whose calls are being weighed.
+    /// The calls that are being weighed.
     caller_samples: Samples,
     /// The base of the current function, and what has been inlined into it so far.
     members: IdVec<MemberId, Member>,
@@ -171,7 +171,7 @@ impl Inliner<'_> {
     fn add_member(&mut self, member: Member, candidates: &mut BinaryHeap<Candidate>) {
         let caller = self.members.push_and_get_key(member);
         if let Some(samples) = self.profile.samples(member.node) {
-            self.caller_samples.unpack(samples);
+            self.caller_samples.unpack_calls(samples);
         }
         let mut callees = Vec::new();
         self.profile.tree.children_in_order(member.node, &mut callees);

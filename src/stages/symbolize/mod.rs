@@ -26,7 +26,7 @@ use crate::base::address::{CodeRange, coalesce};
 use crate::base::error::{InFile, Result};
 use crate::binary::Binary;
 use crate::formats::dwarf::{Detail, Naming};
-use crate::formats::probes::{self, ProbeReader};
+use crate::formats::probes::{ProbeReader, Scan, Selection};
 use crate::model::counts::Counts;
 use crate::model::function::{FunctionId, NameHash};
 use crate::model::profile::names::{Guid, Names};
@@ -128,12 +128,15 @@ fn look_up(
         code.extend(function_names::ranges_of(binary, &profiled));
     }
     coalesce(&mut code);
-    let detail = if binary.probes.is_some() { Detail::ProbeIndexes } else { Detail::Lines(naming) };
     let mut paths = std::mem::take(&mut symbols.paths);
-    let source_map = binary.debug_info.source_map(&code, detail, &mut names, &mut paths)?;
-    let mut copies = if needs_sizes { sizes::measure(binary, &profiled, &source_map, &paths) } else { Vec::new() };
+    let mut map_source = |detail, names: &mut Names| -> Result<_> {
+        let source_map = binary.debug_info.source_map(&code, detail, names, &mut paths)?;
+        let copies = if needs_sizes { sizes::measure(binary, &profiled, &source_map, &paths) } else { Vec::new() };
+        Ok((source_map, copies))
+    };
 
     let Some(sections) = &binary.probes else {
+        let (source_map, copies) = map_source(Detail::Lines(naming), &mut names)?;
         let sizes = needs_sizes.then(|| Sizes::new(copies, &paths, &names));
         symbols.paths = paths;
         symbols.source_map = source_map;
@@ -143,9 +146,15 @@ fn look_up(
         return Ok(Symbolized { names, symbols, sizes });
     };
 
+    let functions = probe_selection::guids(binary, &profiled, &names);
+    let scan = || {
+        let symbol_starts = probe_selection::symbol_starts(binary, &profiled)?;
+        Scan::of(sections, Selection { functions, symbol_starts })
+    };
     // A probe-based profile needs the source map and its paths only for the sizes.
-    drop(source_map);
-    let index = probes::index(sections, probe_selection::select(binary, &profiled, &names)?, &mut names)?;
+    let (scan, copies) = rayon::join(scan, || map_source(Detail::ProbeIndexes, &mut names).map(|(_, copies)| copies));
+    let mut copies = copies?;
+    let index = scan?.into_index(sections, &mut names)?;
     let reader = ProbeReader { sections, layout: &binary.layout, index: &index };
     let mut sizes = None;
     if needs_sizes {

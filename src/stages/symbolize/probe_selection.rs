@@ -3,27 +3,26 @@
 //! The probe section knows a function only by the GUID of its name, and counts addresses from the starts of symbols.
 //! So the decoder has to be told both.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::function_names::{NamedFunction, ranges_of};
 use crate::base::address::ElfAddress;
 use crate::base::error::Result;
 use crate::binary::Binary;
-use crate::formats::probes::Selection;
 use crate::model::profile::names::{Guid, Names};
 
-pub fn select(binary: &Binary, profiled: &[NamedFunction], names: &Names) -> Result<Selection> {
-    let mut selection = Selection::default();
+/// The GUIDs under which the records of the profiled functions can stand.
+pub fn guids(binary: &Binary, profiled: &[NamedFunction], names: &Names) -> HashSet<Guid> {
+    let mut guids = HashSet::default();
     for function in profiled {
-        selection.functions.extend(binary.functions.aliases(function.id));
-        selection.functions.insert(names.guid(function.name));
+        guids.extend(binary.functions.aliases(function.id));
+        guids.insert(names.guid(function.name));
     }
-    selection.symbol_starts = symbol_starts(binary, profiled)?;
-    Ok(selection)
+    guids
 }
 
 /// The address of each symbol that starts a range of a profiled function, by the GUID of its name.
-fn symbol_starts(binary: &Binary, profiled: &[NamedFunction]) -> Result<HashMap<Guid, ElfAddress>> {
+pub fn symbol_starts(binary: &Binary, profiled: &[NamedFunction]) -> Result<HashMap<Guid, ElfAddress>> {
     let range_starts = || ranges_of(binary, profiled).map(|range| binary.layout.elf_address(range.start));
     let mut guids_at: HashMap<ElfAddress, Vec<Guid>> = range_starts().map(|start| (start, Vec::new())).collect();
     let symbol_names = binary.symbols.names();

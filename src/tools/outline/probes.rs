@@ -9,7 +9,7 @@ use crate::base::address::CodeAddress;
 use crate::base::error::Result;
 use crate::binary::Binary;
 use crate::formats::elf::symbols::{Home, origin_name};
-use crate::formats::probes::{self, ProbeReader, Selection};
+use crate::formats::probes::{ProbeReader, Scan, Selection};
 use crate::model::profile::location::Location;
 use crate::model::profile::names::{Guid, Names};
 use crate::model::symbols::probes::{Probe, Records};
@@ -25,7 +25,7 @@ pub struct PlacedProbe {
 pub fn read(binary: &Binary, entries: &Entries, builder: &mut Builder) -> Result<Vec<PlacedProbe>> {
     let Some(sections) = &binary.probes else { return Ok(Vec::new()) };
     let mut names = Names::default();
-    let index = probes::index(sections, select_all(binary, &builder.build)?, &mut names)?;
+    let index = Scan::of(sections, select_all(binary, &builder.build)?)?.into_index(sections, &mut names)?;
     for (&guid, &name) in &index.names {
         builder.function(guid, names.get(name)).checksum = index.checksums.get(name);
     }

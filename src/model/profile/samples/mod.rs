@@ -158,6 +158,18 @@ impl Samples {
         self.entries.extend(packed.entries());
     }
 
+    /// Replaces the entries with the calls of `packed` alone. It is far quicker than unpacking all.
+    pub fn unpack_calls(&mut self, packed: Packed) {
+        self.entries.clear();
+        let mut entries = packed.entries();
+        while let Some(entry) = entries.next() {
+            entries.skip_zeros_below(u32::MAX);
+            if let Counted::Calls(_) = entry.counted {
+                self.entries.push(entry);
+            }
+        }
+    }
+
     /// Replaces the contents of `bytes` with what [`Packed::new`] reads.
     pub fn pack(&self, bytes: &mut Vec<u8>) {
         let mut packer = packed::Packer::new(bytes, self.total, self.head, self.checksum);
