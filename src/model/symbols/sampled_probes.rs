@@ -86,9 +86,9 @@ impl Blocks {
         self.probes.len()
     }
 
-    #[inline]
-    pub fn get(&self, block: BlockId) -> SampledProbe {
-        self.probes[block]
+    /// They are in the order of their ids.
+    pub fn iter(&self) -> impl Iterator<Item = &SampledProbe> {
+        self.probes.iter()
     }
 
     #[inline]
@@ -122,7 +122,7 @@ mod tests {
                 let range = CodeAddress(start)..CodeAddress(start + random.u32(..200));
                 let mut expected: Vec<_> = addresses.iter().copied().filter(|at| range.contains(at)).collect();
                 expected.sort_unstable();
-                let found: Vec<_> = blocks.within(range).map(|(block, _)| blocks.get(block).address).collect();
+                let found: Vec<_> = blocks.within(range).map(|(block, _)| blocks.probes[block].address).collect();
                 assert_eq!(found, expected);
             }
         }

@@ -226,7 +226,9 @@ impl Callers {
         while let Some(group) = unsorted_groups.pop() {
             if group.len() == 1 || group.iter().all(|cursor| cursor.next.is_none()) {
                 let bytes = group.iter().map(|cursor| cursor.copy.bytes).fold(0, u32::wrapping_add);
-                sorted.push(CopySize { path: group[0].copy.path, bytes });
+                // Any path would do. The lowest are those of the debug info, which share their callers.
+                let path = group.iter().map(|cursor| cursor.copy.path).fold(group[0].copy.path, PathId::min);
+                sorted.push(CopySize { path, bytes });
                 continue;
             }
             group.sort_unstable_by_key(Cursor::next_key);

@@ -57,11 +57,12 @@ use address_contexts::AddressPlacement;
 use flat::FlatBuilder;
 use item_table::ItemTable;
 use line_contexts::{LineCorrelation, LineFinisher, LineItem, LinePlacement};
-use probe_contexts::{ProbeCorrelation, ProbePlacement, TailCalls};
+use probe_contexts::{ProbeCorrelation, ProbeFinisher, ProbePlacement, TailCalls};
 use tally::Tallied;
 
 use crate::base::error::{ErrorKind, InFile, Result};
 use crate::base::id::IdVec;
+use crate::base::memory;
 use crate::binary::Binary;
 use crate::formats::dwarf::discriminator::Discriminators;
 use crate::formats::probes::ProbeReader;
@@ -96,9 +97,7 @@ pub fn generate(
         return flat_profile(profile, binary, counts, symbols, settings);
     }
     if let Some(probes) = symbols.sampled_probes.take() {
-        let mut profile = probe_profile(binary, counts, names, symbols, &probes, settings, traits)?;
-        profile.checksums = probes.checksums;
-        return Ok(profile);
+        return probe_profile(binary, counts, names, symbols, probes, settings, traits);
     }
     let correlation = LineCorrelation::new(&binary, &symbols, settings);
     let (tallied, items) = tally_lines(counts, names, &correlation, settings, compat)?;
@@ -169,7 +168,7 @@ fn probe_profile(
     counts: Counts,
     names: Names,
     symbols: Symbols,
-    probes: &SampledProbes,
+    probes: SampledProbes,
     settings: &GenerateSettings,
     traits: Traits,
 ) -> Result<Profile> {
@@ -177,7 +176,7 @@ fn probe_profile(
         let whole = symbols;
         (whole.paths, whole.sampled.branches, whole.callees)
     };
-    let correlation = ProbeCorrelation::new(&paths, probes, &branches, &callees);
+    let correlation = ProbeCorrelation::new(&paths, &probes, &branches, &callees);
     let jumps = if settings.restores_tail_calls { &branches[..] } else { &[] };
     let tail_calls = TailCalls::new(&binary, jumps, settings.longest_tail_call_chain);
     drop((branches, callees));
@@ -186,7 +185,14 @@ fn probe_profile(
     let placement = ProbePlacement::new(&correlation, &functions, &tail_calls, settings.context_limits);
     let tallied = tally::tally(counts, &correlation, placement, names, settings.context_limits)?;
     drop((functions, tail_calls));
-    Ok(finish::finish(tallied, &correlation, traits))
+
+    let items = correlation.into_items();
+    drop(paths);
+    let SampledProbes { zeros, checksums, .. } = { probes };
+    memory::release_free_pages();
+    let mut profile = finish::finish(tallied, &ProbeFinisher { items, zeros }, traits);
+    profile.checksums = checksums;
+    Ok(profile)
 }
 
 /// Also returns the items that the tallies refer to.

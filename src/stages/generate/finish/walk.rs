@@ -17,6 +17,9 @@ use crate::model::tallies::packing;
 
 const NODES_PER_CACHE_SLOT: usize = 24;
 
+/// In a larger cache, a hit waits for memory about as long as it would take to make the samples.
+const MOST_CACHE_SLOTS: usize = 1 << 18;
+
 /// Stores the samples through `sharer`, and frees the tallies. It returns the callees that still need a node.
 pub fn finish_all<'a, F: Finisher>(
     tree: SharedTree<'a>,
@@ -24,7 +27,7 @@ pub fn finish_all<'a, F: Finisher>(
     finisher: &'a F,
     sharer: Sharer<'a>,
 ) -> Vec<MissingCallees> {
-    let cache = Cache::new(tree.len() / NODES_PER_CACHE_SLOT);
+    let cache = Cache::new(MOST_CACHE_SLOTS.min(tree.len() / NODES_PER_CACHE_SLOT));
     let walk = Walk { tree, tallies, finisher, sharer, cache, workers: Pool::default() };
     walk.finish_in_parallel(Tree::ROOT, None, Splits::at_root());
     walk.workers.into_values().into_iter().map(|worker| worker.missing).collect()

@@ -1,44 +1,36 @@
 //! Context-sensitive profiles that count pseudo probes.
 //!
 //! An item is a probe. A range counts the probes of the blocks in it, and a branch counts the probe of its call. This
-//! file finds those, and makes samples from a tally of them. [`placement`] finds their contexts.
+//! file finds those, [`placement`] finds their contexts, and [`finisher`] makes samples from a tally of them.
 
+mod finisher;
 mod jump_graph;
 mod placement;
 mod tail_calls;
 
+pub use finisher::ProbeFinisher;
+use finisher::{ItemKind, ProbeItem};
 use foldhash::HashMap;
 pub use placement::ProbePlacement;
 pub use tail_calls::TailCalls;
 
-use super::finish::{Draft, Finisher};
 use super::tally::Correlation;
-use crate::base::add;
 use crate::base::address::CodeAddress;
+use crate::base::id::IdVec;
 use crate::model::counts::counters::Step;
 use crate::model::profile::inline_paths::InlinePaths;
-use crate::model::profile::location::Location;
 use crate::model::profile::names::NameId;
-use crate::model::profile::samples::Counted;
-use crate::model::symbols::probes::ENTRY_PROBE;
 use crate::model::symbols::sampled::BranchCount;
-use crate::model::symbols::sampled_probes::{BlockId, RecordId, SampledProbe, SampledProbes, ZerosId};
+use crate::model::symbols::sampled_probes::{BlockId, RecordId, SampledProbe, SampledProbes};
 use crate::model::tallies::ItemId;
 
-#[derive(Clone, Copy)]
-pub enum ProbeItem {
-    Block(SampledProbe),
-    Call(Call),
-}
-
-#[derive(Clone, Copy)]
-pub struct Call {
+struct Call {
     probe: SampledProbe,
     /// It is absent if the branch leads to the start of no function.
     callee: Option<NameId>,
 }
 
-/// What steps and tallies mean in terms of probes. The first item ids are those of the blocks, and the calls follow.
+/// What steps mean in terms of probes. The first item ids are those of the blocks, and the calls follow.
 pub struct ProbeCorrelation<'a> {
     paths: &'a InlinePaths,
     probes: &'a SampledProbes,
@@ -63,6 +55,18 @@ impl<'a> ProbeCorrelation<'a> {
         }
         correlation
     }
+
+    pub fn into_items(self) -> IdVec<ItemId, ProbeItem> {
+        let Self { paths, probes, calls, .. } = self;
+        let item = |probe: &SampledProbe, kind| {
+            let is_inlined = paths.caller(probes.records[probe.record].path).is_some();
+            ProbeItem { location: probe.location, is_inlined, kind }
+        };
+        let blocks = probes.blocks.iter().map(|probe| item(probe, ItemKind::Block(probes.records[probe.record].zeros)));
+        let calls =
+            calls.iter().map(|call| item(&call.probe, call.callee.map_or(ItemKind::CallOfUnknown, ItemKind::Call)));
+        blocks.chain(calls).collect()
+    }
 }
 
 impl Correlation for ProbeCorrelation<'_> {
@@ -80,60 +84,6 @@ impl Correlation for ProbeCorrelation<'_> {
             && let Some(&(record, item)) = self.branches.get(&branch)
         {
             emit(record, item);
-        }
-    }
-}
-
-impl Finisher for ProbeCorrelation<'_> {
-    type Item = ProbeItem;
-    /// The zeros of the records that have a counted block.
-    type Scratch = Vec<ZerosId>;
-
-    #[inline]
-    fn item(&self, id: ItemId) -> ProbeItem {
-        match usize::from(id).checked_sub(self.probes.blocks.len()) {
-            Some(call) => ProbeItem::Call(self.calls[call]),
-            None => ProbeItem::Block(self.probes.blocks.get(BlockId(id.0))),
-        }
-    }
-
-    fn read_tally(
-        &self,
-        items: impl Iterator<Item = (ProbeItem, u64)> + Clone,
-        draft: &mut Draft,
-        zeros: &mut Vec<ZerosId>,
-    ) {
-        let samples = &mut draft.samples;
-        zeros.clear();
-        for (item, count) in items {
-            let (ProbeItem::Block(probe) | ProbeItem::Call(Call { probe, .. })) = item;
-            let record = &self.probes.records[probe.record];
-            let is_inlined = self.paths.caller(record.path).is_some();
-            draft.was_inlined |= is_inlined;
-            add(&mut samples.total, count);
-            if let ProbeItem::Call(Call { callee, .. }) = item {
-                samples.push(Location::probe(probe.location.line), Counted::Executions, count);
-                if let Some(callee) = callee {
-                    samples.push(probe.location, Counted::Calls(callee), count);
-                }
-                continue;
-            }
-            samples.push(probe.location, Counted::Executions, count);
-            zeros.push(record.zeros);
-            if probe.location.line == ENTRY_PROBE {
-                add(&mut samples.head, count);
-                // No branch shows the call of an inlinee, but it was called as often as its first block executed.
-                if is_inlined {
-                    add(draft.inferred_calls.get_or_insert(0), count);
-                }
-            }
-        }
-
-        // Zeros tell the compiler that the other blocks exist and did not execute.
-        zeros.sort_unstable();
-        zeros.dedup();
-        for &ZerosId(id) in zeros.iter() {
-            draft.add_zeros(self.probes.zeros.get(id));
         }
     }
 }
