@@ -1,7 +1,7 @@
 //! Takes the calls and tail calls that were sampled, and gives the only chain of jumps from a call to a function.
 //!
 //! Either end of a chain can have thousands of edges: a virtual call reaches every thunk, and a dispatcher is called
-//! from everywhere and jumps anywhere. So a search starts from both ends, and goes on at the one with fewer edges.
+//! from everywhere and jumps anywhere. So a search starts from both ends, and goes on where it has less to do.
 
 use foldhash::{HashMap, HashSet};
 
@@ -53,6 +53,7 @@ struct Half {
     reached: HashMap<Node, Option<Edge>>,
     /// The nodes that were found last.
     frontier: Vec<Node>,
+    edges_followed: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -129,9 +130,10 @@ impl JumpGraph {
         None
     }
 
-    /// How many edges [`Self::advance`] would follow.
+    /// How many edges a half will have followed after [`Self::advance`]. The earlier ones count, or else a search would
+    /// walk all of a long chain rather than try the two edges at its other end.
     fn cost(&self, half: &Half, direction: Direction) -> usize {
-        half.frontier.iter().map(|&node| self.edges_at(node, direction).len()).sum()
+        half.edges_followed + half.frontier.iter().map(|&node| self.edges_at(node, direction).len()).sum::<usize>()
     }
 
     /// Moves the frontier of one half on by an edge. Returns the first node that the other half has reached too.
@@ -149,6 +151,7 @@ impl JumpGraph {
                 _ => None,
             };
             for &edge in call.into_iter().chain(self.edges_at(node, direction)) {
+                half.edges_followed += 1;
                 #[cfg(test)]
                 self.edges_followed.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
                 let next = match direction {
@@ -179,7 +182,7 @@ impl JumpGraph {
 
 impl Half {
     fn starting_at(node: Node) -> Self {
-        Self { reached: [(node, None)].into_iter().collect(), frontier: vec![node] }
+        Self { reached: [(node, None)].into_iter().collect(), frontier: vec![node], edges_followed: 0 }
     }
 
     /// The edges from `node` to where this half started. `nearer_end` gives the end of an edge that was found first.
@@ -253,6 +256,19 @@ mod tests {
         for thunk in 1..=WIDTH {
             assert_eq!(graph.only_chain(CALL, FunctionId(WIDTH + thunk), usize::MAX), Some(vec![CodeAddress(thunk)]));
         }
+        assert!(graph.edges_followed.into_inner() < 10 * WIDTH as usize);
+    }
+
+    #[test]
+    fn a_long_chain_with_dead_ends_costs_a_few_edges_for_each_jump() {
+        let mut graph = JumpGraph::default();
+        graph.add_call(CALL, FunctionId(0));
+        for link in 0..WIDTH {
+            graph.add_jump(FunctionId(link), CodeAddress(link), FunctionId(link + 1));
+            graph.add_jump(FunctionId(link), CodeAddress(WIDTH + link), FunctionId(2 * WIDTH + link));
+        }
+        let jumps = (0..WIDTH).map(CodeAddress).collect();
+        assert_eq!(graph.only_chain(CALL, FunctionId(WIDTH), usize::MAX), Some(jumps));
         assert!(graph.edges_followed.into_inner() < 10 * WIDTH as usize);
     }
 
