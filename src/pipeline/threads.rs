@@ -64,6 +64,6 @@ mod tests {
         let start = |threads| if threads <= 10 { Ok(threads) } else { Err(Shortage::Threads) };
         assert_eq!(with_most_threads(1, 128, start).unwrap(), 8);
         let message = explain(&with_most_threads(128, 128, start).unwrap_err());
-        assert!(["128 worker threads", "ulimit -u", "--jobs"].iter().all(|words| message.contains(words)), "{message}");
+        assert!(["128 worker threads", "ulimit -u", "fix:"].iter().all(|words| message.contains(words)), "{message}");
     }
 }
