@@ -117,8 +117,8 @@ fn sources() -> Vec<(PathBuf, Vec<String>)> {
             continue;
         }
         let Some(name) = path.strip_prefix(&root).unwrap().to_str().unwrap().strip_suffix(".rs") else { continue };
-        // These only list modules.
-        if !["lib", "main", "formats/mod", "stages/mod"].contains(&name) {
+        // These only list modules, or start a program.
+        if !["lib", "main", "bin/cargo-profgen", "formats/mod", "stages/mod"].contains(&name) {
             let module = name.trim_end_matches("/mod").split('/').map(String::from).collect();
             sources.push((path, module));
         }

@@ -40,7 +40,10 @@ impl Project {
             fs::copy(example.join(file), root.join(file)).unwrap();
         }
         fs::write(root.join("Cargo.toml"), "[package]\nname = 'app'\nedition = '2024'\n[workspace]\n").unwrap();
-        symlink(env!("CARGO_BIN_EXE_profgen"), root.join("bin/profgen")).unwrap();
+        for command in ["profgen", "cargo-profgen"] {
+            let built = Path::new(env!("CARGO_BIN_EXE_profgen")).with_file_name(command);
+            symlink(built, root.join("bin").join(command)).unwrap();
+        }
         for tool in ["clang", "llvm-profdata", "llvm-profgen"] {
             let name = format!("{tool}{LLVM_SUFFIX}");
             let path = env::split_paths(&env::var_os("PATH").unwrap()).map(|dir| dir.join(&name)).find(|p| p.exists());
@@ -53,6 +56,8 @@ impl Project {
     fn run(&self, script: &str) -> Printed {
         let mut shell = Command::new("sh");
         shell.args(["-ec", &format!("PATH=$PWD/bin:$PATH\n{script}")]).current_dir(self.0.path());
+        // cargo would prefer a `cargo-profgen` that is installed in its home.
+        shell.env("CARGO_HOME", self.0.path().join("cargo-home"));
         for variable in ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_ENCODED_RUSTFLAGS"] {
             shell.env_remove(variable);
         }
@@ -91,7 +96,11 @@ fn clang_applies_a_csspgo_profile() {
 
 #[test]
 fn rustc_applies_a_profile() {
-    follow_guide("Rust with cargo", "src/main.rs", "target/release/app");
+    let project = Project::new();
+    let script = format!("export RUSTFLAGS=-Cremark=sample-profile-impl\n{}", commands_of("Rust with cargo"));
+    let Printed { stdout: during_training, stderr: remarks } = project.run(&script);
+    assert!(most_samples_applied(&remarks, "src/main.rs") >= 100, "{remarks}");
+    assert_eq!(project.run("target/profgen/optimized/release/app").stdout, during_training);
 }
 
 #[test]

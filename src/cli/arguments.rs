@@ -23,6 +23,7 @@ Examples:
   profgen record -- ./app                 # the same without branch hardware
   profgen --binary app --perf perf.data   # writes app.prof
   clang -O2 -fprofile-sample-use=app.prof ...
+  cargo profgen run                       # the whole loop for a Rust package
 
 llvm-profgen's flags work too, with one dash or two.";
 

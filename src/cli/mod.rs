@@ -1,6 +1,7 @@
 //! The `profgen` command: it picks a mode, prints messages, and chooses the exit status.
 
 pub mod arguments;
+mod cargo;
 pub mod exhaustion;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -32,6 +33,9 @@ const CLOSED_PIPE: u8 = 141;
 ///
 /// Unlike a [`Job`](crate::Job), it prints to the terminal, tunes the process's allocator and handles signals.
 pub fn run_command() -> ExitCode {
+    if let Some(status) = cargo::run_if_named() {
+        return status;
+    }
     memory::release_large_blocks_eagerly();
     exhaustion::handle_signals();
     let invocation = arguments::parse(std::env::args_os().skip(1)).unwrap_or_else(|error| error.exit());

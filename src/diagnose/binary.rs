@@ -137,6 +137,6 @@ fn no_discriminators(symbols: &Symbols) -> Option<Warning> {
         "none of the {} sampled source locations has a discriminator, so blocks on one line share a count",
         thousands(ranges.len() as u64)
     );
-    let fix = "build with -fdebug-info-for-profiling (rustc: -Zdebug-info-for-profiling)";
+    let fix = "build with -fdebug-info-for-profiling (for Rust, `cargo profgen build` does)";
     Some(Warning::new("no-discriminators", message, fix))
 }

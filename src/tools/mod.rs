@@ -10,6 +10,7 @@ pub mod function;
 pub mod kind;
 pub mod merge;
 pub mod outline;
+pub mod rust_symbols;
 pub mod show;
 
 use std::fmt;

@@ -5,7 +5,7 @@ pub mod carry;
 pub mod check;
 pub mod diff;
 pub mod merge;
-mod output;
+pub mod output;
 mod printing;
 pub mod show;
 
