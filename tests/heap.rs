@@ -24,12 +24,12 @@ const ROUND: usize = 500;
 const STAGES: [&str; 6] = ["open", "aggregate", "symbolize", "generate", "refine", "write"];
 
 /// For each of [`MODES`] and each stage: the most KiB at its peak, and when it returns.
-/// Each is about one and a half times the measured figure.
+/// Each is at most about a third above the measured figure.
 const BUDGETS: [[(usize, usize); STAGES.len()]; MODES.len()] = [
-    [(550, 320), (13_000, 5200), (6100, 5900), (12_000, 7000), (8500, 7300), (7500, 64)],
-    [(550, 320), (3500, 350), (1200, 920), (1450, 350), (350, 350), (550, 64)],
-    [(550, 320), (13_000, 5200), (6400, 5800), (12_000, 7200), (11_800, 10_700), (10_900, 64)],
-    [(550, 320), (3500, 350), (1750, 970), (1550, 400), (400, 400), (600, 64)],
+    [(550, 290), (11_500, 4600), (5700, 5200), (9700, 4500), (6000, 5100), (5300, 64)],
+    [(550, 290), (3100, 310), (900, 820), (950, 350), (350, 350), (550, 64)],
+    [(550, 290), (11_500, 4600), (5500, 5100), (10_000, 5200), (7200, 6000), (6300, 64)],
+    [(550, 290), (3100, 310), (1400, 800), (1000, 380), (380, 380), (580, 64)],
 ];
 
 /// What the test harness and the thread pool may hold at any moment.
