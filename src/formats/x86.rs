@@ -3,9 +3,9 @@
 //! That is all that making a profile needs to know of the architecture. `iced-x86` does the decoding. An instruction
 //! that is newer than it must still get its right length, or all that follow would be decoded out of place.
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
-use crate::model::instruction::Class;
+use crate::model::instruction::{Class, Ingredient};
 
 pub const MAX_INSTRUCTION_LEN: usize = 15;
 
@@ -56,6 +56,26 @@ pub fn branch_distance(bytes: &[u8]) -> Option<i64> {
     }
     // The decoder takes the instruction to be at address 0, so the target is the distance.
     Some(instruction.near_branch_target().cast_signed())
+}
+
+/// What the instruction at the start of `bytes` has from its source, whichever registers and addresses it was given.
+pub fn ingredients(bytes: &[u8]) -> impl Iterator<Item = Ingredient> + use<> {
+    let instruction = decoder(bytes).decode();
+    let is_plumbing = matches!(
+        instruction.mnemonic(),
+        Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Push | Mnemonic::Pop | Mnemonic::Nop | Mnemonic::Xor
+    );
+    let operation = (!is_plumbing).then_some(Ingredient::Operation(instruction.mnemonic() as u32));
+
+    let offset = instruction.memory_displacement32();
+    let is_field = match instruction.memory_base() {
+        Register::None | Register::RIP | Register::RSP => false,
+        Register::RBP => offset.cast_signed() >= 0,
+        _ => true,
+    };
+    let constant = (0..instruction.op_count()).find_map(|operand| instruction.try_immediate(operand).ok());
+    let constant = constant.map(|value| Ingredient::Constant(value as u32));
+    [operation, is_field.then_some(Ingredient::Offset(offset)), constant].into_iter().flatten()
 }
 
 /// Whether `bytes` start with what compilers and linkers put before aligned code.
@@ -237,6 +257,20 @@ fn evex_immediate_len(p0: u8, p1: u8, opcode: u8, modrm: ModRm) -> Option<usize>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ingredients_leave_out_registers_and_the_stack() {
+        let of = |bytes: &[u8]| ingredients(bytes).collect::<Vec<_>>();
+        let add = Ingredient::Operation(Mnemonic::Add as u32);
+        // addl $7, 24(%rdi)
+        assert_eq!(of(&[0x83, 0x47, 24, 7]), [add, Ingredient::Offset(24), Ingredient::Constant(7)]);
+        // addl %ecx, %eax
+        assert_eq!(of(&[0x01, 0xc8]), [add]);
+        // movl 24(%rsp), %eax; movl -8(%rbp), %eax; movl 24(%rip), %eax
+        for load in [&[0x8b, 0x44, 0x24, 24][..], &[0x8b, 0x45, 0xf8], &[0x8b, 0x05, 24, 0, 0, 0]] {
+            assert_eq!(of(load), []);
+        }
+    }
 
     fn decoded(bytes: &[u8]) -> Vec<(usize, Class)> {
         let mut instructions = Vec::new();

@@ -88,3 +88,13 @@ impl Class {
         self as u8 >= Self::Jump as u8
     }
 }
+
+/// A part of an instruction by which its source line can be recognized in another build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Ingredient {
+    /// The decoder's number for an operation that does more than move data.
+    Operation(u32),
+    /// The offset of a field that is read or written.
+    Offset(u32),
+    Constant(u32),
+}

@@ -131,3 +131,13 @@ fn rust_hashes_change_with_the_metadata_of_the_crate() {
         assert_names_are_followed(&program, "rust-hash");
     }
 }
+
+#[test]
+fn static_c_functions_are_followed_when_they_gain_or_lose_suffixes() {
+    for (old, new) in [("", "-funique-internal-linkage-names"), ("-funique-internal-linkage-names", "")] {
+        let compiler = "$CLANG $LINES programs/edited.c";
+        let program = Program::recorded(&format!("{compiler} {old} -o program; {compiler} {new} -o new"));
+        program.profgen(&format!("{RECORDED} {FLAT}"));
+        assert_names_are_followed(&program, "unique-suffix");
+    }
+}

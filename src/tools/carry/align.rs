@@ -15,6 +15,7 @@
 use foldhash::HashMap;
 
 use crate::model::function::NameHash;
+use crate::model::instruction::Ingredient;
 
 /// What two items can have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ pub enum Feature {
     UnknownCall,
     Column(u32),
     Discriminator(u32),
+    /// All code of a macro stands in one column, so only its instructions tell such lines apart.
+    Code(Ingredient),
     /// The line of a probe, as the new version counts it.
     Line(u32),
     LineAndColumn(u32, u32),
@@ -43,7 +46,8 @@ impl Feature {
         match self {
             Self::Call(_) => 6 * UNIT,
             Self::UnknownCall | Self::Line(_) | Self::LineAndColumn(..) => 2 * UNIT,
-            Self::Column(_) => UNIT,
+            Self::Code(Ingredient::Offset(_) | Ingredient::Constant(_)) => UNIT + UNIT / 2,
+            Self::Column(_) | Self::Code(Ingredient::Operation(_)) => UNIT,
             Self::Discriminator(_) => UNIT / 4,
         }
     }

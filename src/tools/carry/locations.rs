@@ -1,7 +1,7 @@
 //! Takes two versions of a function, and gives the new location of each old one.
 //!
-//! Lines are aligned first, by their calls and columns. Then either the discriminators within each line are aligned,
-//! or the probes are, by their calls and by the lines that they lie on.
+//! Lines are aligned first, by their calls, columns and instructions. Then either the discriminators within each line
+//! are aligned, or the probes are, by their calls and by the lines that they lie on.
 
 use foldhash::{HashMap, HashSet};
 
@@ -66,7 +66,7 @@ pub fn similarity(old: &Function, new: &Function, renames: &Renames) -> f64 {
 /// Whether little of a sizable function is left under its name.
 pub fn is_replaced(old: &Function, new: &Function, renames: &Renames) -> bool {
     const MOST_KEPT: f64 = 0.25;
-    old.lines.points.len() >= DISTINCTIVE_POINTS
+    old.lines.source_points().count() >= DISTINCTIVE_POINTS
         && old.lines.points != new.lines.points
         && !new.lines.is_empty()
         && Aligner { renames }.align_lines(old, new).share_kept() < MOST_KEPT
@@ -160,6 +160,7 @@ impl Aligner<'_> {
             }
             (Mark::UnknownCall, _) => Some(Feature::UnknownCall),
             (Mark::Column(column), _) => Some(Feature::Column(column)),
+            (Mark::Code(ingredient), _) => Some(Feature::Code(ingredient)),
             (Mark::Block | Mark::Source { .. }, _) => None,
         }
     }

@@ -1,11 +1,12 @@
 //! Takes two builds, and gives the new name of each function that lost its old one.
 //!
 //! A function that only the old build has is paired with one that only the new build has, if nothing else fits as well.
-//! There are three kinds of evidence, and each pair that one of them finds may lead the others to more:
+//! There are four kinds of evidence, and each pair that one of them finds may lead the others to more:
 //!
 //! 1. The two have a [stem](crate::tools::outline::stem) that no other such function has.
-//! 2. A caller calls the one where it called the other, and the two have the same stem or most of their lines.
-//! 3. The two have the same lines, columns and callees.
+//! 2. They have most of their lines, and names that differ only in the parameters.
+//! 3. A caller calls the one where it called the other, and the two have the same stem or most of their lines.
+//! 4. The two have the same lines, columns and callees.
 //!
 //! A function can also leave its name behind, as when it becomes `f_impl` and a new `f` calls that. So one of which
 //! little is left under its name is looked for as well, among the callees of its callers and of its namesake.
@@ -19,7 +20,7 @@ use rayon::prelude::*;
 use super::locations::{self, LocationMap};
 use crate::model::function::NameHash;
 use crate::model::profile::names::Guid;
-use crate::tools::outline::{Build, Function, Mark};
+use crate::tools::outline::{Build, Function, Mark, Point, stem};
 
 /// The share of their lines that two functions with different stems must have in common.
 const LEAST_SIMILARITY: f64 = 0.5;
@@ -47,8 +48,10 @@ impl<'a> Renames<'a> {
     pub fn find(old: &'a Build, new: &'a Build) -> Self {
         let mut renames =
             Self { old, new, new_names: HashMap::default(), taken: HashSet::default(), replaced: HashSet::default() };
-        let stem = |function: &Function, _: &dyn Fn(Guid) -> Guid| Some(function.stem);
-        renames.accept(renames.with_same_key(stem));
+        renames.accept(renames.with_same_key(|function, _| Some(function.stem)));
+        let mut with_other_parameters = renames.with_same_key(|function, _| Some(stem::plain_name(&function.name)));
+        with_other_parameters.retain(|rename| renames.are_alike(rename));
+        renames.accept(with_other_parameters);
 
         let mut callers: Vec<Guid> = old.functions.keys().copied().collect();
         let is_replaced = |guid: &&Guid| {
@@ -169,15 +172,19 @@ impl<'a> Renames<'a> {
             if by_stem.contains(old) || by_stem.contains(new) {
                 return have_same_stem(rename);
             }
-            locations::similarity(&self.old.functions[old], &self.new.functions[new], self) >= LEAST_SIMILARITY
+            self.are_alike(rename)
         });
         proposed
+    }
+
+    fn are_alike(&self, Rename { old, new }: &Rename) -> bool {
+        locations::similarity(&self.old.functions[old], &self.new.functions[new], self) >= LEAST_SIMILARITY
     }
 }
 
 /// A hash of all that the build shows of a function, and of its stem if that is given.
 fn body(function: &Function, stem: Option<NameHash>, rename: &dyn Fn(Guid) -> Guid) -> Option<u64> {
-    let mut points = function.lines.points.clone();
+    let mut points: Vec<Point> = function.lines.source_points().collect();
     if !function.is_outlined || (stem.is_none() && points.len() < DISTINCTIVE_POINTS) {
         return None;
     }

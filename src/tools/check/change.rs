@@ -5,7 +5,7 @@
 
 use super::usage::Usage;
 use crate::model::profile::location::Location;
-use crate::tools::outline::{Build, Call, CallMatch, Function};
+use crate::tools::outline::{Build, Call, CallMatch, Function, Point};
 
 /// The slightest comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,9 +45,13 @@ fn is_much_replaced(usage: &Usage, function: &Function, missing: usize) -> bool 
 
 /// Whether the call is not where it was, and the function is called at a place that the profile does not know of.
 fn has_moved(call: Call, usage: &Usage, function: &Function, build: &Build) -> bool {
-    matches!(build.calls(function, call.location, call.callee), CallMatch::Other | CallMatch::NoCall)
-        && !usage.confirms_call_at(call.location, &function.lines)
-        && function.lines.calls().any(|other| other.callee == call.callee && !usage.calls.contains(&other))
+    let is_not_there = if usage.has_calls_from_stacks {
+        !function.lines.on_line(call.location.line).iter().any(Point::is_call)
+    } else {
+        matches!(build.calls(function, call.location, call.callee), CallMatch::Other | CallMatch::NoCall)
+            && !usage.confirms_call_at(call.location, &function.lines)
+    };
+    is_not_there && function.lines.calls().any(|other| other.callee == call.callee && !usage.calls.contains(&other))
 }
 
 /// Whether most of the `missing` locations are found, and few others lost, if all from some line on are shifted alike.

@@ -47,6 +47,9 @@ impl<'a> Successors<'a> {
         for (guid, function) in &build.functions {
             if !usages.contains_key(guid) {
                 by_stem.entry(function.stem).or_default().push(function);
+                if let Some(c_name) = stem::c_name(&function.name) {
+                    by_stem.entry(stem::of(c_name)).or_default().push(function);
+                }
             }
         }
         let mut call_sites = HashMap::<Guid, Vec<CallSite>>::default();
@@ -64,10 +67,23 @@ impl<'a> Successors<'a> {
         if let Some(some) = called.filter(|function| function.stem == stem) {
             return Successor::SameStem { some, is_only_one: true };
         }
+        if let Some(some) = stem::c_name(name).and_then(|c_name| self.build.functions.get(&Guid::of(c_name))) {
+            return Successor::SameStem { some, is_only_one: true };
+        }
         match self.by_stem.get(&stem) {
             Some(same_stem) => Successor::SameStem { some: same_stem[0], is_only_one: same_stem.len() == 1 },
-            None => called.map_or(Successor::None, Successor::Renamed),
+            None => called.or_else(|| self.by_plain_name(guid, name)).map_or(Successor::None, Successor::Renamed),
         }
+    }
+
+    /// The one new function that the callers call by the old one's name, with other parameters.
+    fn by_plain_name(&self, guid: Guid, name: &[u8]) -> Option<&'a Function> {
+        let plain_name = stem::plain_name(name);
+        let callees = self.new_callees(self.call_sites.get(&guid)?.iter().map(|site| site.caller));
+        let callees = callees.iter().filter_map(|callee| self.build.functions.get(callee));
+        let mut namesakes = callees.filter(|callee| stem::plain_name(&callee.name) == plain_name);
+        let first = namesakes.next()?;
+        namesakes.next().is_none().then_some(first)
     }
 
     /// The functions that [`Self::of`] would compare with these.

@@ -4,17 +4,19 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::profile::Profile;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::Guid;
 use crate::model::profile::samples::Counted;
 use crate::model::profile::tree::Tree;
+use crate::model::profile::{Profile, Structure};
 use crate::tools::outline::{Build, Call, Outline, is_in_source};
 
 #[derive(Default)]
 pub struct Usage {
     pub locations: HashSet<Location>,
     pub calls: HashSet<Call>,
+    /// Whether some calls come from call stacks. Those say that a line has a call, but may miss what it calls.
+    pub has_calls_from_stacks: bool,
     /// The greatest, should the profile have several versions of the function. It is 0 without probes.
     pub checksum: u64,
 }
@@ -34,8 +36,10 @@ pub fn of(profile: &Profile, build: &Build) -> HashMap<Guid, Usage> {
     let tree = &profile.tree;
     let guid = |name| tree.names.guid(name);
     let mut usages: HashMap<Guid, Usage> = tree.names.ids().map(|name| (guid(name), Usage::default())).collect();
+    let is_context_sensitive = is_context_sensitive(profile);
     tree.for_each_under(Tree::ROOT, &mut |node| {
         let usage = usages.entry(guid(tree.name(node))).or_default();
+        usage.has_calls_from_stacks = is_context_sensitive;
         let mut note = |location, callee: Option<Guid>| {
             if is_in_source(location, build.is_probe_based) {
                 let location = build.source_location(location);
@@ -57,4 +61,11 @@ pub fn of(profile: &Profile, build: &Build) -> HashMap<Guid, Usage> {
         usage.checksum = usage.checksum.max(samples.checksum);
     });
     usages
+}
+
+/// Nested contexts look like inlinees, but only they have attributes.
+fn is_context_sensitive(profile: &Profile) -> bool {
+    let mut has_attributes = false;
+    profile.tree.for_each_under(Tree::ROOT, &mut |node| has_attributes |= profile.tree.attributes(node) != 0);
+    has_attributes || profile.structure == Structure::Contexts
 }

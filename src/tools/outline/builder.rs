@@ -22,7 +22,7 @@ pub struct Wanted<'a> {
     pub functions: HashSet<Guid>,
     /// The functions that this build lacks are wanted too, since they may be old ones with new names.
     pub earlier: Option<&'a Build>,
-    /// Whether outlines have columns, and probes their lines. Only an alignment needs those.
+    /// Whether outlines have columns and ingredients, and probes their lines. Only an alignment needs those.
     pub is_for_alignment: bool,
 }
 

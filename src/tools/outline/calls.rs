@@ -1,4 +1,5 @@
-//! Takes a binary, and gives the calls in its code, each with the name under which a profile counts it.
+//! Takes a binary, and gives the calls in its code, each with the name under which a profile counts it, and the
+//! ingredients of its other instructions.
 
 use foldhash::HashMap;
 
@@ -19,7 +20,7 @@ use crate::stages::symbolize::function_names;
 /// The function that a branch to each of these addresses calls.
 pub struct Entries(HashMap<CodeAddress, Guid>);
 
-pub struct CallInstruction {
+pub struct MarkedInstruction {
     pub address: CodeAddress,
     pub mark: Mark,
 }
@@ -75,9 +76,9 @@ impl Entries {
         }
     }
 
-    /// The calls and tail calls in `code`, which is sorted and disjoint.
-    pub fn calls_in(&self, binary: &Binary, code: &[CodeRange]) -> Vec<CallInstruction> {
-        let mut calls = Vec::new();
+    /// The calls and tail calls in `code`, which is sorted and disjoint, and perhaps the ingredients of the rest.
+    pub fn marks_in(&self, binary: &Binary, code: &[CodeRange], has_ingredients: bool) -> Vec<MarkedInstruction> {
+        let mut marks = Vec::new();
         let mut position = CodeAddress(0);
         for range in code {
             position = position.max(range.start);
@@ -88,13 +89,16 @@ impl Entries {
                 x86::sweep(&bytes, len.min(bytes.len()), |offset, _, class| {
                     let address = CodeAddress(stretch.start.0 + offset as u32);
                     if let Some(mark) = self.call_at(binary, address, class, &bytes[offset..]) {
-                        calls.push(CallInstruction { address, mark });
+                        marks.push(MarkedInstruction { address, mark });
+                    } else if has_ingredients && class == Class::Plain {
+                        let found = x86::ingredients(&bytes[offset..]).map(Mark::Code);
+                        marks.extend(found.map(|mark| MarkedInstruction { address, mark }));
                     }
                 });
                 position = stretch.end;
             }
         }
-        calls
+        marks
     }
 
     /// `bytes` start with the instruction at `address`.

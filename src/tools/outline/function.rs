@@ -2,6 +2,7 @@
 
 use super::stem;
 use crate::model::function::NameHash;
+use crate::model::instruction::Ingredient;
 use crate::model::profile::location::Location;
 use crate::model::profile::names::Guid;
 
@@ -36,6 +37,8 @@ impl Function {
 pub enum Mark {
     /// Some code of the line stands in this column.
     Column(u32),
+    /// An instruction of the line has this.
+    Code(Ingredient),
     /// The probe is that of a block.
     Block,
     /// The instruction at the probe has this line of the function, and this column.
@@ -100,6 +103,11 @@ impl Outline {
         !self.at(location).is_empty()
     }
 
+    /// The points that optimization changes least.
+    pub fn source_points(&self) -> impl Iterator<Item = Point> {
+        self.points.iter().copied().filter(|point| !matches!(point.mark, Mark::Code(_)))
+    }
+
     /// Each comes once.
     pub fn locations(&self) -> impl Iterator<Item = Location> {
         self.points.chunk_by(|a, b| a.location == b.location).map(|points| points[0].location)
@@ -123,6 +131,10 @@ pub struct Call {
 }
 
 impl Point {
+    pub fn is_call(&self) -> bool {
+        matches!(self.mark, Mark::Call(_) | Mark::UnknownCall)
+    }
+
     fn call(&self) -> Option<Call> {
         match self.mark {
             Mark::Call(callee) => Some(Call { location: self.location, callee }),

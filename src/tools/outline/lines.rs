@@ -27,20 +27,20 @@ const BATCH_BYTES: u32 = 256 << 10;
 
 /// `probes` is sorted by address. Each gains the line of its instruction.
 pub fn read(binary: &Binary, entries: &Entries, probes: &[PlacedProbe], builder: &mut Builder) -> Result<()> {
-    let has_columns = builder.wanted.is_for_alignment;
+    let is_for_alignment = builder.wanted.is_for_alignment;
     let builder = Mutex::new(builder);
     // A batch is read on all threads too. A thread that waits for that must not start on another batch, and so pile
     // them up, which `par_bridge` sees to.
     binary.debug_info.batches(BATCH_BYTES).into_iter().par_bridge().try_for_each(|batch| {
-        let source = Source::read(binary, &batch, has_columns)?;
-        let calls = entries.calls_in(binary, &batch.code);
+        let source = Source::read(binary, &batch, is_for_alignment)?;
+        let instructions = entries.marks_in(binary, &batch.code, is_for_alignment);
 
         let mut builder = lock(&builder);
         source.add_columns(&mut builder);
         source.add_inlined_calls(&mut builder);
-        for call in calls {
-            if let Some(found) = source.map.at(call.address) {
-                source.add(found.path, found.location, call.mark, &mut builder);
+        for instruction in instructions {
+            if let Some(found) = source.map.at(instruction.address) {
+                source.add(found.path, found.location, instruction.mark, &mut builder);
             }
         }
         for range in &batch.code {

@@ -7,7 +7,7 @@
 //! | Module | Gives |
 //! | --- | --- |
 //! | [`builder`] | the build, with outlines of only the functions that are wanted |
-//! | [`calls`] | the function that each call instruction calls |
+//! | [`calls`] | the function that each call instruction calls, and what the others consist of |
 //! | [`function`] | the outline of one function |
 //! | [`lines`] | the lines of each function, from DWARF |
 //! | [`probes`] | the probes and the checksum of each function |

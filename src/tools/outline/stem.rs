@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use bstr::ByteSlice;
 
+use crate::diagnose::names::demangled;
 use crate::model::function::NameHash;
 
 const UNIQUE_SUFFIX: &str = ".__uniq.";
@@ -25,6 +26,26 @@ pub fn of(name: &[u8]) -> NameHash {
         return NameHash::of(path.as_bytes());
     }
     NameHash::of(&without_unique_suffix(name))
+}
+
+/// The name in the source, without parameters. A C function keeps it when it becomes static, and so is mangled.
+pub fn plain_name(name: &[u8]) -> NameHash {
+    let name = demangled(&without_unique_suffix(name));
+    let mut depth = 0;
+    for (position, bracket) in name.rmatch_indices(['(', ')']) {
+        depth += if bracket == ")" { 1 } else { -1 };
+        if depth == 0 {
+            return NameHash::of(&name.as_bytes()[..position]);
+        }
+    }
+    NameHash::of(name.as_bytes())
+}
+
+/// With a suffix, clang also mangles the name of a static C function. This gives the name that it has without one.
+pub fn c_name(name: &[u8]) -> Option<&[u8]> {
+    let rest = name.strip_prefix(b"_ZL").filter(|_| has_unique_suffix(name))?;
+    let (digits, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    rest.get(..digits.to_str().ok()?.parse().ok()?)
 }
 
 pub fn has_unique_suffix(name: &[u8]) -> bool {
@@ -47,6 +68,13 @@ fn without_legacy_hash(name: &[u8]) -> Option<&[u8]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_plain_name_has_no_parameters() {
+        assert!(plain_name(b"_ZL4stepPFviE.__uniq.123") == plain_name(b"step"));
+        assert!(plain_name(b"_ZNK3Map4findEi") == plain_name(b"_ZN3Map4findEl"));
+        assert!(plain_name(b"_ZN3Map4findEi") != plain_name(b"_ZN3Set4findEi"));
+    }
 
     #[test]
     fn only_hashes_do_not_count() {

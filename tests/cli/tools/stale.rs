@@ -282,3 +282,25 @@ fn a_function_without_any_matched_count_is_left_out_and_not_made_cold() {
     assert!(!profile.contains("mix"), "{profile}");
     assert_eq!([&account["carried"], &account["unmatched"]], [700, 300]);
 }
+
+/// Had `store` ended in a tail call of `load`, its frame would be missing like this.
+#[test]
+fn a_frame_that_a_tail_call_hid_is_no_moved_call() {
+    let scratch = versions(&[]);
+    scratch.write("old.prof", "work:30:10\n 2: 10\n 3: load:20\n  0: 20\n  !Attributes: 2\n");
+    let findings = check(&scratch);
+    assert_eq!([&findings["applied"], &findings["doubtful"]], [30, 0]);
+}
+
+/// The lines have one column and no calls, as those of macros do.
+#[test]
+fn lines_are_realigned_by_their_instructions() {
+    let scratch = Scratch::default();
+    scratch.write("old.prof", "main:100:1\n 1: 10\n 2: 20\n 3: 30\n 4: 40\n");
+    for (name, constants) in [("old", &[11, 12, 13, 14][..]), ("new", &[10, 11, 12, 13, 14])] {
+        let lines: String = constants.iter().map(|constant| format!("ADD({constant});\n")).collect();
+        scratch.write("app.c", format!("#define ADD(n) sink += n\nvolatile int sink;\nint main(void) {{\n{lines}}}\n"));
+        Invocation::new("cc", scratch.path()).flags("-O0 -g app.c -o").arg(name).run().succeeded();
+    }
+    assert_eq!(carry(&scratch).1, "main:100:1\n 2: 10\n 3: 20\n 4: 30\n 5: 40\n");
+}
