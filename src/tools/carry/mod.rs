@@ -84,7 +84,7 @@ pub fn carry(
     carry_between(stored, &old, &new, &foreign, listed).in_file(new_files.first())
 }
 
-/// The functions whose lines in the profile are not those of `old`. Fails unless the profile is mostly one of it.
+/// The functions whose lines in the profile have moved in `old`. Fails unless the profile is mostly one of it.
 fn foreign_functions(stored: &Stored, old: &Build, warnings: &mut Vec<Warning>) -> Result<HashSet<NameId>> {
     let score = Score::of(stored, old);
     let doubtful = sum(score.losses.values().map(|loss| loss.doubtful));
@@ -98,7 +98,7 @@ fn foreign_functions(stored: &Stored, old: &Build, warnings: &mut Vec<Warning>) 
         let message = format!("only {fitting:.1}% of the profile's samples fit the old binary, so the rest is dropped");
         warnings.push(Warning::new("not-of-old-binary", message, fix));
     }
-    let foreign = score.losses.iter().filter(|(_, loss)| loss.lines != 0 || loss.doubtful != 0);
+    let foreign = score.losses.iter().filter(|(_, loss)| loss.doubtful != 0);
     Ok(foreign.map(|(&name, _)| name).collect())
 }
 

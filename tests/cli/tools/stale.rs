@@ -304,3 +304,13 @@ fn lines_are_realigned_by_their_instructions() {
     }
     assert_eq!(carry(&scratch).1, "main:100:1\n 2: 10\n 3: 20\n 4: 30\n 5: 40\n");
 }
+
+/// A call stack can put a count at a line that a small function does not have.
+#[test]
+fn a_stray_count_does_not_cost_a_function_the_rest() {
+    let scratch = versions(&[]);
+    scratch.write("old.prof", "mix:101:1\n 1: 100\n 40: 1\n");
+    let (account, profile) = carry(&scratch);
+    assert_eq!(account["not_in_old_binary"], 0);
+    assert!(profile.contains("\n 1: 100\n"), "{profile}");
+}
