@@ -104,18 +104,24 @@ impl Account {
         for (index, program) in self.programs.iter().enumerate() {
             let subject = Some(program.binary.as_str()).filter(|_| self.programs.len() > 1);
             for warning in &program.warnings {
-                let applies = match warning.kind {
-                    // Each recording may be of another program.
-                    "unused-trace" => self.programs.len() == 1,
-                    // A program that hardly ran says nothing about the length of the recording.
-                    "low-density" | "empty-profile" => index == 0,
-                    _ => true,
-                };
-                if applies {
+                if applies(warning.kind, index, self.programs.len()) {
                     messages.warning(warning, subject, false);
                 }
             }
         }
+    }
+}
+
+/// Whether a warning about one of the sampled programs holds for the whole. The one with the most samples has rank 0.
+fn applies(kind: &str, rank: usize, programs: usize) -> bool {
+    match kind {
+        // Each recording may be of another program.
+        "unused-trace" => programs == 1,
+        // A program that hardly ran says nothing about the length of the recording.
+        "low-density" | "empty-profile" => rank == 0,
+        // The wrapper asks for them. Only prebuilt code has none, such as the standard library's test harness.
+        "no-discriminators" => false,
+        _ => true,
     }
 }
 
@@ -130,5 +136,19 @@ impl fmt::Display for Account {
         }
         let output = Printable(self.output.as_os_str().as_encoded_bytes());
         writeln!(f, "wrote    {output} (flat, line-based): {}", counted(self.functions, "function"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_harness_that_only_starts_the_program_draws_no_advice() {
+        for kind in ["no-discriminators", "low-density", "unused-trace"] {
+            assert!(!applies(kind, 1, 2), "{kind}");
+        }
+        assert!(applies("low-density", 0, 2));
+        assert!(applies("misfit-branches", 1, 2));
     }
 }
