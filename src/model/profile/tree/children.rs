@@ -182,6 +182,22 @@ impl Tree {
         parent.set_first_child(child);
     }
 
+    /// The number of children that are in the hash table.
+    pub fn wide_len(&self) -> usize {
+        self.wide_children.len()
+    }
+
+    /// Leaves only the root's children in the hash table. A parent that is searched again gets its entries back.
+    pub fn forget_wide_inlinees(&mut self) {
+        for ((parent, site), child) in std::mem::take(&mut self.wide_children) {
+            if parent == Self::ROOT {
+                self.wide_children.insert((parent, site), child);
+            } else {
+                self.marks[parent].remove(WIDE);
+            }
+        }
+    }
+
     pub(super) fn forget_wide_parents(&mut self) {
         if self.wide_children.is_empty() {
             return;

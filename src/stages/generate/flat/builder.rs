@@ -14,6 +14,9 @@ use crate::model::profile::tree::{NodeId, Tree};
 /// Additions are sorted by node and applied this many at a time.
 const BATCH: usize = 4096;
 
+/// The tree's table of children is pruned when it has doubled, and grown by at least this many.
+const LEAST_PRUNED: usize = 2048;
+
 /// What one source range or branch adds to a node's samples.
 pub struct Addition {
     pub node: NodeId,
@@ -29,11 +32,13 @@ pub struct FlatBuilder {
     pending: Vec<Addition>,
     /// The samples of the node that is being changed.
     unpacked: Samples,
+    /// How many children that table had when it was last pruned.
+    pruned_len: usize,
 }
 
 impl FlatBuilder {
     pub fn new(profile: Profile, totals_are_sums: bool) -> Self {
-        Self { profile, totals_are_sums, pending: Vec::new(), unpacked: Samples::default() }
+        Self { profile, totals_are_sums, pending: Vec::new(), unpacked: Samples::default(), pruned_len: 0 }
     }
 
     #[inline]
@@ -57,6 +62,15 @@ impl FlatBuilder {
             }
         };
         profile.tree.set_value(node, Some(value));
+    }
+
+    /// Says that the functions so far are unlikely to get more inlinees. It only saves memory.
+    pub fn end_functions(&mut self) {
+        let tree = &mut self.profile.tree;
+        if tree.wide_len() > 2 * self.pruned_len + LEAST_PRUNED {
+            tree.forget_wide_inlinees();
+            self.pruned_len = tree.wide_len();
+        }
     }
 
     pub fn finish(mut self) -> Profile {

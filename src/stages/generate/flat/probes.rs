@@ -87,6 +87,7 @@ impl CountedBatch {
                 builder.add(Addition { node, entry: Some(entry), total: 0, head: 0 });
             }
         }
+        builder.end_functions();
     }
 }
 
