@@ -15,6 +15,7 @@ use crate::base::{add, sum};
 use crate::model::facts::{DroppedVersion, JoinFacts};
 use crate::model::profile::addition::Weight;
 use crate::model::profile::names::Guid;
+use crate::model::profile::samples::Samples;
 use crate::model::profile::tree::{NodeId, Tree};
 use crate::model::profile::{Profile, Structure};
 use crate::model::symbols::sizes::Sizes;
@@ -34,15 +35,13 @@ pub fn join(parts: Vec<Part>) -> (Part, JoinFacts) {
     parts.sort_by_cached_key(|(_, part)| Reverse(total_of(&part.profile)));
     let symbol_list = union_of_lists(parts.iter().map(|(_, part)| part.symbol_list.as_slice()));
     let sizes = Sizes::join(parts.iter_mut().filter_map(|(_, part)| part.sizes.take()).collect());
-    for (_, part) in &mut parts {
-        part.profile.move_checksums_into_samples();
-    }
     let checksums = heaviest_versions(parts.iter().map(|(_, part)| &part.profile));
 
     let mut facts = JoinFacts::default();
     let mut whole: Option<Profile> = None;
     for (index, Part { mut profile, .. }) in parts {
         let mut dropped = drop_other_versions(&mut profile, &checksums);
+        profile.move_checksums_into_samples();
         match &mut whole {
             None => whole = Some(profile),
             Some(whole) => {
@@ -75,10 +74,11 @@ fn total_of(profile: &Profile) -> u64 {
 fn heaviest_versions<'a>(profiles: impl Iterator<Item = &'a Profile>) -> HashMap<Guid, u64> {
     let mut totals: HashMap<Guid, BTreeMap<u64, u64>> = HashMap::default();
     for profile in profiles.filter(|profile| profile.traits.is_probe_based) {
-        for node in profile.top_level() {
-            if let Some(samples) = profile.samples(node).filter(|samples| samples.checksum != 0) {
+        for node in versions(profile) {
+            let checksum = profile.checksum(node);
+            if checksum != 0 {
                 let by_checksum = totals.entry(guid_of(profile, node)).or_default();
-                add(by_checksum.entry(samples.checksum).or_default(), samples.total);
+                add(by_checksum.entry(checksum).or_default(), profile.total(node));
             }
         }
     }
@@ -91,25 +91,65 @@ fn heaviest_versions<'a>(profiles: impl Iterator<Item = &'a Profile>) -> HashMap
     heaviest
 }
 
+/// The nodes that stand for a version of a function. A context counts even if it only leads to others.
+fn versions(profile: &Profile) -> Vec<NodeId> {
+    if profile.structure == Structure::Nested {
+        return profile.top_level();
+    }
+    let mut nodes = Vec::new();
+    profile.tree.for_each_under(Tree::ROOT, &mut |node| nodes.push(node));
+    nodes
+}
+
 /// Removes the functions whose checksum is not the one in `kept`, and returns their totals by name.
 fn drop_other_versions(profile: &mut Profile, kept: &HashMap<Guid, u64>) -> BTreeMap<Vec<u8>, u64> {
+    let mut dropped = versions(profile);
+    dropped.retain(|&node| kept.get(&guid_of(profile, node)).is_some_and(|&kept| kept != profile.checksum(node)));
     let mut totals = BTreeMap::new();
-    let mut dropped = HashSet::default();
-    for node in profile.top_level() {
-        if let Some(samples) = profile.samples(node)
-            && kept.get(&guid_of(profile, node)).is_some_and(|&checksum| checksum != samples.checksum)
-        {
-            let name = profile.names().get(profile.tree.name(node));
-            add(totals.entry(name.to_vec()).or_default(), samples.total);
-            profile.remove_samples(node);
-            dropped.insert(node);
+    let mut callees = Vec::new();
+    for &node in &dropped {
+        let name = profile.names().get(profile.tree.name(node));
+        add(totals.entry(name.to_vec()).or_default(), profile.total(node));
+        profile.remove_samples(node);
+        callees.extend(profile.tree.children(node));
+        profile.tree.take_children(node);
+    }
+    match profile.structure {
+        // Inlinees go with their caller.
+        Structure::Nested => {
+            let dropped: HashSet<NodeId> = dropped.into_iter().collect();
+            profile.tree.retain_children(Tree::ROOT, |_, node| !dropped.contains(&node));
+        }
+        // A callee keeps its counts, but its call site means another place in the version that stays.
+        Structure::Contexts => {
+            for callee in callees {
+                merge_into_base(profile, callee);
+            }
         }
     }
-    // Inlinees go with their caller. A context stands alone, so those of its callees stay.
-    if profile.structure == Structure::Nested {
-        profile.tree.retain_children(Tree::ROOT, |_, node| !dropped.contains(&node));
-    }
     totals
+}
+
+/// Adds a detached context, with all below it, to its function's profile without context.
+fn merge_into_base(profile: &mut Profile, context: NodeId) {
+    let base = profile.tree.base(profile.tree.name(context));
+    let mut waiting = vec![(base, context)];
+    while let Some((destination, source)) = waiting.pop() {
+        if let Some(packed) = profile.samples(source) {
+            let mut samples = Samples::default();
+            samples.unpack(packed);
+            profile.accumulate(destination, samples);
+            if destination != base {
+                profile.tree.add_attributes(destination, profile.tree.attributes(source));
+            }
+            profile.remove_samples(source);
+        }
+        let mut children = profile.tree.take_children(source);
+        while let Some(child) = profile.tree.next(&mut children) {
+            let counterpart = profile.tree.child_at(destination, profile.tree.site_of(child));
+            waiting.push((counterpart, child));
+        }
+    }
 }
 
 fn guid_of(profile: &Profile, node: NodeId) -> Guid {
@@ -121,4 +161,49 @@ fn union_of_lists<'a>(lists: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     names.sort_unstable();
     names.dedup();
     names.concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use super::*;
+    use crate::formats::codec;
+    use crate::io::input::Source;
+    use crate::model::compat::Compat;
+    use crate::model::settings::{Format, WriteSettings};
+
+    /// Each context is given with its one count and its checksum.
+    fn text_of(contexts: &[(&str, u64, u64)]) -> String {
+        let entry =
+            |(context, count, sum): &(_, _, _)| format!("[{context}]:{count}:0\n 1: {count}\n !CFGChecksum: {sum}\n");
+        contexts.iter().map(entry).collect()
+    }
+
+    fn part(contexts: &[(&str, u64, u64)]) -> Part {
+        let source = Source::Stream { name: "test".into(), stream: Box::new(Cursor::new(text_of(contexts))) };
+        let profile = codec::read(source, Compat::OFF.new_names()).unwrap().profile;
+        Part { profile, sizes: None, symbol_list: Vec::new() }
+    }
+
+    #[test]
+    fn the_callees_of_a_dropped_version_go_to_their_bases() {
+        let hotter = part(&[("main", 900, 1), ("main:2 @ work", 80, 3)]);
+        let colder = part(&[
+            ("main", 5, 2),
+            ("main:2 @ work", 30, 3),
+            ("main:7 @ work", 20, 3),
+            ("main:7 @ work:4 @ leaf", 9, 4),
+            ("main:7 @ work:5 @ main:2 @ leaf", 6, 4),
+            ("work", 10, 3),
+        ]);
+        let (whole, facts) = join(vec![hotter, colder]);
+        let mut text = Cursor::new(Vec::new());
+        let settings = WriteSettings { format: Format::Text, ..WriteSettings::default() };
+        codec::write(&whole.profile, &[], &settings, Compat::OFF, &mut text).unwrap();
+        let expected =
+            [("main", 900, 1), ("main:2 @ work", 80, 3), ("work", 60, 3), ("work:4 @ leaf", 9, 4), ("leaf", 6, 4)];
+        assert_eq!(String::from_utf8(text.into_inner()).unwrap(), text_of(&expected));
+        assert_eq!(facts.dropped.iter().map(|version| version.total).collect::<Vec<_>>(), [5]);
+    }
 }
