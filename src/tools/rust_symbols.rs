@@ -11,6 +11,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
+use object::read::archive::ArchiveFile;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::id::IdVec;
@@ -48,11 +51,28 @@ pub fn can_rename(profile: &Profile) -> bool {
     profile.structure == Structure::Nested && !profile.traits.is_probe_based && !profile.names().are_hashes
 }
 
-/// The programs need debug info. This recurses, so it needs a worker's stack.
+/// Whether it is a static library, of Rust's own kind or of C's.
+pub fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "rlib" || extension == "a")
+}
+
+/// Whether a static library holds LLVM's bitcode in place of machine code, as it does for link-time optimization.
+pub fn has_bitcode(library: &Path) -> Result<bool> {
+    let mut found = false;
+    let visit = |member: &[u8]| {
+        found |= member.starts_with(b"BC\xc0\xde");
+        Ok(())
+    };
+    for_each_member(library, visit).in_file(library)?;
+    Ok(found)
+}
+
+/// The programs need debug info, and may be static libraries. This recurses, so it needs a worker's stack.
 pub fn rename_for(profile: &Profile, programs: &[PathBuf]) -> Result<(Profile, Fit)> {
     let mut candidates = Candidates::for_names(profile.names());
     for program in programs {
-        offer_names(program, &mut candidates).of_kind(ErrorKind::Binary).in_file(program)?;
+        let offer = if is_archive(program) { offer_names_of_archive } else { offer_names };
+        offer(program, &mut candidates).of_kind(ErrorKind::Binary).in_file(program)?;
     }
     Ok(Renamer::run(profile, candidates))
 }
@@ -70,6 +90,32 @@ fn offer_names(program: &Path, candidates: &mut Candidates) -> Result<()> {
         }
         Ok(())
     })
+}
+
+fn offer_names_of_archive(library: &Path, candidates: &mut Candidates) -> Result<()> {
+    for_each_member(library, |member| {
+        if !member.starts_with(&object::elf::ELFMAG) {
+            return Ok(());
+        }
+        let file = ElfFile64::<LittleEndian>::parse(member)?;
+        if let Some(strings) = file.section_by_name(".debug_str") {
+            for string in strings.data()?.split_str("\0") {
+                candidates.offer(string);
+            }
+        }
+        for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() != 0) {
+            candidates.offer(canonical_name(symbol.name_bytes()?));
+        }
+        Ok(())
+    })
+}
+
+fn for_each_member(library: &Path, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let bytes = std::fs::read(library)?;
+    for member in ArchiveFile::parse(bytes.as_slice())?.members() {
+        visit(member?.data(bytes.as_slice())?)?;
+    }
+    Ok(())
 }
 
 fn for_each_debug_string(file: &ElfFile, mut visit: impl FnMut(&[u8])) -> Result<()> {

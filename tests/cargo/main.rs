@@ -116,6 +116,17 @@ fn unit_tests_and_benchmarks_train_the_program() {
 }
 
 #[test]
+fn its_own_tests_train_a_library() {
+    let project = Project::new(REMARKS);
+    applied(project.shell("cargo profgen test -p engine --lib --no-fail-fast --color never")).mentions(&["new symbol"]);
+    let with_lto = project.shell("cargo profgen optimize -p engine --config profile.release.lto=true");
+    with_lto.warned(&["were not checked", "with LTO"]);
+    project.write("contexts.prof", "[main:1 @ work]:5:1\n 0: 5\n");
+    project.shell("cargo profgen optimize -p engine --sample-profile contexts.prof").warned(&["unnested contexts"]);
+    project.shell("cargo profgen record run -o target").refused(&["is a directory", "name a file"]);
+}
+
+#[test]
 fn a_profile_of_other_code_is_not_used_in_silence() {
     let project = Project::new("");
     let foreign = "_ZN5other3hot17h0123456789abcdefE:500:1\n 0: 500\nluaV_execute:400:1\n 0: 400\n";

@@ -18,6 +18,7 @@ use crate::base::error::{InFile, Result};
 use crate::cli::messages::Messages;
 use crate::diagnose::warning::Warning;
 use crate::io::output::cannot_write;
+use crate::tools::rust_symbols::is_archive;
 
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
@@ -26,6 +27,14 @@ pub enum Purpose<'a> {
     Optimized {
         profile: &'a [u8],
     },
+}
+
+/// The files of a build, be they new or fresh.
+pub struct Built {
+    /// The executables and shared libraries.
+    pub programs: Vec<PathBuf>,
+    /// The optimized static libraries, with those of dependencies.
+    pub libraries: Vec<PathBuf>,
 }
 
 pub struct Build<'a> {
@@ -86,8 +95,7 @@ impl<'a> Build<'a> {
         cargo
     }
 
-    /// Returns the executables and shared libraries, be they new or fresh.
-    pub fn compile(&self, subcommand: &str, arguments: &[String], messages: &Messages) -> Result<Vec<PathBuf>> {
+    pub fn compile(&self, subcommand: &str, arguments: &[String], messages: &Messages) -> Result<Built> {
         let mut cargo = self.command(subcommand);
         cargo.args(arguments).arg("--message-format=json-render-diagnostics").stdout(Stdio::piped());
         let mut child = cargo.spawn().map_err(|error| process::cannot_start(&cargo, &error))?;
@@ -105,10 +113,13 @@ impl<'a> Build<'a> {
                 false,
             );
         }
+        let optimized = artifacts.iter().filter(|artifact| artifact.profile.opt_level != "0");
+        let files = optimized.flat_map(|artifact| &artifact.filenames);
+        let libraries = files.filter(|file| is_archive(file)).cloned().collect();
         let mut programs: Vec<PathBuf> = artifacts.into_iter().filter_map(Artifact::into_program).collect();
         programs.sort();
         programs.dedup();
-        Ok(programs)
+        Ok(Built { programs, libraries })
     }
 }
 

@@ -5,6 +5,7 @@
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
+use super::build::Built;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::cli::messages::Messages;
 use crate::diagnose::percent;
@@ -40,13 +41,14 @@ impl StoredProfile {
         Ok(Self { path: path.to_owned(), stored })
     }
 
-    /// Gives the profile the programs' symbols, and returns a line on how much of it they have.
-    pub fn fit_to(&mut self, programs: &[PathBuf], messages: &Messages) -> Result<String> {
-        if programs.is_empty() {
-            return Ok("not checked, since the build has no executable or shared library".into());
-        }
-        if !rust_symbols::can_rename(&self.stored.profile) {
-            return Ok("not checked, since the profile has hashed names or unnested contexts".into());
+    /// Gives the profile the build's symbols, and returns a line on how much of it the build has.
+    pub fn fit_to(&mut self, built: &Built, messages: &Messages) -> Result<String> {
+        // A program has all that it uses of its libraries.
+        let programs = if built.programs.is_empty() { &built.libraries } else { &built.programs };
+        if let Some((cause, fix)) = self.obstacle(programs)? {
+            let message = format!("the profile's symbols were not checked, so it may have no effect: {cause}");
+            messages.warning(&Warning::new("unchecked-fit", message, fix), None, false);
+            return Ok(format!("not checked, since {cause}"));
         }
         let (profile, fit) = with_threads(Some(1), || rust_symbols::rename_for(&self.stored.profile, programs))?;
         if fit.kept() == 0 {
@@ -60,6 +62,25 @@ impl StoredProfile {
         }
         self.stored.profile = profile;
         Ok(describe(&fit))
+    }
+
+    /// Why the profile's symbols cannot be compared with those of `programs`, and the fix.
+    fn obstacle(&self, programs: &[PathBuf]) -> Result<Option<(&'static str, &'static str)>> {
+        if !rust_symbols::can_rename(&self.stored.profile) {
+            let fix = "use a profile as `cargo profgen generate` writes it";
+            return Ok(Some(("the profile has hashed names or unnested contexts", fix)));
+        }
+        let fix =
+            "optimize a program that uses the library, with `cargo profgen optimize` and -p, --example or --bench";
+        if programs.is_empty() {
+            return Ok(Some(("the build has no program and no optimized library", fix)));
+        }
+        for library in programs.iter().filter(|file| rust_symbols::is_archive(file)) {
+            if rust_symbols::has_bitcode(library)? {
+                return Ok(Some(("with LTO, a library has no machine code until it is linked", fix)));
+            }
+        }
+        Ok(None)
     }
 
     /// Equal profiles give equal bytes, whatever their files' format and compression.

@@ -33,7 +33,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use build::{Build, Purpose};
+use build::{Build, Built, Purpose};
 use fitting::StoredProfile;
 use options::{CargoOptions, Command, Training, Workload};
 use sampler::Sampler;
@@ -74,8 +74,8 @@ fn run(command: Command, messages: &Messages) -> Result<()> {
         Command::All(workload) => take_all_steps(workload, messages),
         Command::Build { cargo, targets } => {
             let steps = Steps::new(&cargo, messages)?;
-            let programs = steps.build(&steps.toolchain()?, "build", &targets.arguments())?;
-            steps.list("built", &programs);
+            let built = steps.build(&steps.toolchain()?, "build", &targets.arguments())?;
+            steps.list("built", &built.programs);
             Ok(())
         }
         Command::Record { workload } => record_alone(workload, messages),
@@ -147,15 +147,16 @@ impl<'a> Steps<'a> {
         chosen.map_or_else(|| self.workspace.profile(), Path::to_owned)
     }
 
-    /// Builds for profiling, and returns the programs.
-    fn build(&self, toolchain: &Toolchain, subcommand: &str, arguments: &[String]) -> Result<Vec<PathBuf>> {
+    /// Builds for profiling.
+    fn build(&self, toolchain: &Toolchain, subcommand: &str, arguments: &[String]) -> Result<Built> {
         let build = Build::prepare(Purpose::Training, &self.workspace, toolchain, self.options)?;
-        let programs = build.compile(subcommand, arguments, self.messages)?;
-        self.workspace.remember_programs(&programs)?;
-        Ok(programs)
+        let built = build.compile(subcommand, arguments, self.messages)?;
+        self.workspace.remember_programs(&built.programs)?;
+        Ok(built)
     }
 
     fn record<T>(&self, toolchain: &Toolchain, training: &Training<T>, recording: &Path) -> Result<()> {
+        sampler::check_destination(recording)?;
         let sampler = Sampler::choose(&training.sampling, &self.workspace, self.messages)?;
         // The compiler must not be recorded, so everything is built before cargo is asked to run it.
         self.build(toolchain, training.build_subcommand, &training.build_arguments)?;
@@ -178,8 +179,8 @@ impl<'a> Steps<'a> {
 
     /// The optimized build may be stripped, so its symbols are learnt from the same targets, built for profiling.
     fn fit(&self, toolchain: &Toolchain, targets: &[String], mut profile: StoredProfile) -> Result<StoredProfile> {
-        let programs = self.build(toolchain, "build", targets)?;
-        let description = profile.fit_to(&programs, self.messages)?;
+        let built = self.build(toolchain, "build", targets)?;
+        let description = profile.fit_to(&built, self.messages)?;
         self.say("fit", description);
         Ok(profile)
     }
@@ -187,7 +188,7 @@ impl<'a> Steps<'a> {
     fn optimize(&self, toolchain: &Toolchain, targets: &[String], profile: &StoredProfile) -> Result<()> {
         let purpose = Purpose::Optimized { profile: &profile.encode()? };
         let build = Build::prepare(purpose, &self.workspace, toolchain, self.options)?;
-        let programs = build.compile("build", targets, self.messages)?;
+        let programs = build.compile("build", targets, self.messages)?.programs;
         if programs.is_empty() {
             self.say("rebuilt", format_args!("the libraries in {}", build.folder().display()));
         }

@@ -106,6 +106,9 @@ pub struct HarnessOptions<T: Args> {
     /// Arguments for the harness
     #[arg(value_name = "ARGS", last = true)]
     arguments: Vec<OsString>,
+    /// Run all of them, even after one has failed
+    #[arg(long)]
+    no_fail_fast: bool,
     #[command(flatten)]
     common: WorkloadOptions<T>,
     #[command(flatten)]
@@ -171,6 +174,9 @@ pub struct WorkspaceOptions {
     /// Both --locked and --offline
     #[arg(long)]
     frozen: bool,
+    /// Whether cargo colors its messages
+    #[arg(long, value_name = "WHEN", value_parser = ["auto", "always", "never"])]
+    color: Option<String>,
     /// Print only warnings and errors
     #[arg(short, long)]
     pub quiet: bool,
@@ -309,6 +315,9 @@ impl<T: Args> HarnessOptions<T> {
         let mut build_arguments = self.targets.arguments();
         let mut run_arguments: Vec<OsString> = build_arguments.iter().map(OsString::from).collect();
         build_arguments.push("--no-run".into());
+        if self.no_fail_fast {
+            run_arguments.push("--no-fail-fast".into());
+        }
         run_arguments.extend(self.filter);
         run_arguments.push("--".into());
         run_arguments.extend(self.arguments);
@@ -332,7 +341,8 @@ impl WorkspaceOptions {
     }
 
     pub fn arguments(&self) -> Vec<OsString> {
-        let words = Words(self.configuration()).switch("--locked", self.locked || self.frozen);
+        let words =
+            Words(self.configuration()).switch("--locked", self.locked || self.frozen).values("--color", &self.color);
         let mut arguments: Vec<OsString> = words.switch("--quiet", self.quiet).0.into_iter().map(From::from).collect();
         if let Some(path) = &self.manifest_path {
             arguments.extend(["--manifest-path".into(), path.into()]);
@@ -425,6 +435,13 @@ mod tests {
         assert_eq!(training.optimized_targets, ["--example=demo"]);
         let common = ["--profile=release", "--package=app", "--features=a,b", "--offline", "--locked"];
         assert_eq!(training.cargo.arguments(), common);
+    }
+
+    #[test]
+    fn options_for_the_run_and_its_messages_are_passed_on() {
+        let tests = training("test --lib --no-fail-fast --color never");
+        assert_eq!(tests.run_arguments, ["--lib", "--no-fail-fast", "--"]);
+        assert_eq!(tests.cargo.arguments(), ["--profile=release", "--color=never"]);
     }
 
     #[test]

@@ -127,6 +127,16 @@ impl Sampler {
     }
 }
 
+/// A finished recording is renamed into place, which only a regular file allows.
+pub fn check_destination(recording: &Path) -> Result<()> {
+    let names_folder = recording.as_os_str().as_encoded_bytes().ends_with(b"/");
+    if names_folder || recording.exists() && !recording.is_file() {
+        let error = Error::new("this is a directory or a device, so the recording cannot go there");
+        return Err(error.in_file(recording).fix("name a file with -o"));
+    }
+    Ok(())
+}
+
 fn scratch_folder(parent: &Path) -> Result<TempDir> {
     tempfile::tempdir_in(parent).map_err(|error| cannot_write(parent, error.into()))
 }
