@@ -55,6 +55,7 @@ pub enum Remedy {
     DebugFile,
     DebugFileOrRebuild,
     DebugFileOfSameBuild,
+    DebugFileAmongSeveral,
     DebugDirectory,
     ExecutableAndDebugFile,
     RecordedBuild,
@@ -115,6 +116,15 @@ impl Error {
     /// The same for a change of settings.
     pub fn remedy(mut self, remedy: Remedy) -> Self {
         self.0.fix.get_or_insert(Fix::Remedy(remedy));
+        self
+    }
+
+    /// For one of several binaries, which cannot be given a debug file by name.
+    pub fn among_several_binaries(mut self) -> Self {
+        use Remedy::{DebugFile, DebugFileOrRebuild, ExecutableAndDebugFile};
+        if let Some(Fix::Remedy(remedy @ (DebugFile | DebugFileOrRebuild | ExecutableAndDebugFile))) = &mut self.0.fix {
+            *remedy = Remedy::DebugFileAmongSeveral;
+        }
         self
     }
 

@@ -52,6 +52,8 @@ pub struct Binary {
 pub struct KernelNotes {
     /// The symbols by which perf can say where the kernel is, with their names.
     pub reference_symbols: Vec<(&'static str, ElfAddress)>,
+    /// The address of `_etext`, which perf's mapping of the kernel reaches at least.
+    pub text_end: Option<ElfAddress>,
     /// The patch tables that have no known layout, by the names of their sections.
     pub unreadable_tables: Vec<&'static str>,
 }

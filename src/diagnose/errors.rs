@@ -40,6 +40,9 @@ pub fn words_for(remedy: Remedy) -> &'static str {
         Remedy::DebugFileOfSameBuild => {
             "pass the debug file of the same build, or --ignore-build-id if the code is the same"
         }
+        Remedy::DebugFileAmongSeveral => {
+            "pass the unstripped file of a build with -g, or the root of the debug files as --debug-file-directory"
+        }
         Remedy::DebugDirectory => "install the debug package that holds it, or pass --debug-file-directory",
         Remedy::ExecutableAndDebugFile => {
             "pass the executable as --binary, and a separate debug file as --debug-binary"

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::errors::problem_and_fix;
+use super::errors::{problem_and_fix, words_for};
 use super::warning::Warning;
-use super::{Printable, ProfileAccount, counted, thousands};
+use super::{Printable, ProfileAccount, counted, exceeds_percent, percent, thousands};
 use crate::base::error::{Error, ErrorKind, Remedy, Result};
 use crate::base::sum;
-use crate::model::facts::{DroppedVersion, JoinFacts};
+use crate::model::facts::{DroppedVersion, JoinFacts, KernelGaps};
 use crate::model::profile::{Profile, Structure};
 
 impl ProfileAccount {
@@ -52,7 +52,43 @@ pub fn unusable_modules(errors: &[Error]) -> Option<Warning> {
     Some(Warning::new("unusable-module", message, fix).with_details(details).of_whole_run())
 }
 
-pub fn no_sampled_module() -> Error {
+/// What a run with directories of modules leaves out without ever opening a file for it.
+pub fn gap_warnings(gaps: &KernelGaps) -> impl Iterator<Item = Warning> {
+    [missing_modules(gaps), unmapped_kernel_code(gaps)].into_iter().flatten().map(Warning::of_whole_run)
+}
+
+fn missing_modules(gaps: &KernelGaps) -> Option<Warning> {
+    let mut modules: Vec<_> = gaps.by_missing_module.iter().collect();
+    modules.sort_by_key(|&(_, samples)| Reverse(samples));
+    let describe = |&(path, &samples): &(&Vec<u8>, &u64)| {
+        format!("{}, with {} of the samples", Printable(path), percent(samples, gaps.samples))
+    };
+    let message = format!(
+        "the directories lack {}; the busiest: {}",
+        counted(modules.len() as u64, "sampled module"),
+        describe(modules.first()?)
+    );
+    let fix = "none is needed if you do not build it; otherwise, pass its file or directory as another --binary";
+    Some(Warning::new("missing-module", message, fix).with_details(modules.iter().map(describe)))
+}
+
+fn unmapped_kernel_code(gaps: &KernelGaps) -> Option<Warning> {
+    // Any kernel runs a little code that it has generated, such as trampolines.
+    if !exceeds_percent(gaps.unmapped, 1, gaps.samples) {
+        return None;
+    }
+    let message = format!(
+        "{} of the samples are at kernel addresses that the trace does not map, in modules or in generated code",
+        percent(gaps.unmapped, gaps.samples)
+    );
+    Some(Warning::new("unmapped-kernel-code", message, words_for(Remedy::KernelAddresses)))
+}
+
+pub fn no_sampled_module(gaps: &KernelGaps) -> Error {
+    if let Some(unmapped) = unmapped_kernel_code(gaps) {
+        let problem = format!("the trace has no samples in any module of these directories; {}", unmapped.message);
+        return Error::new(problem).of_kind(ErrorKind::Empty).remedy(Remedy::KernelAddresses);
+    }
     Error::new("the trace has no samples in any module of these directories")
         .of_kind(ErrorKind::Empty)
         .fix("record the kernel with `perf record -a` as root; `profgen inspect` lists the trace's files")

@@ -25,6 +25,18 @@ impl ModuleName {
         EXTENSIONS.iter().find_map(|extension| name.strip_suffix(extension.as_bytes())).map(Self::new)
     }
 
+    /// perf gives a mapping the path of the module's file or, if it finds none, the module's name in brackets.
+    pub fn of_recorded_path(path: &[u8]) -> Option<Self> {
+        match path {
+            b"[kernel.kallsyms]" | b"[vsyscall]" => None,
+            [b'[', name @ .., b']'] => Some(Self::new(name)),
+            _ => {
+                let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+                Self::of_file_name(path.rsplit_str("/").next()?)
+            }
+        }
+    }
+
     pub fn of_path(path: &Path) -> Option<Self> {
         Self::of_file_name(path.file_name()?.as_bytes())
     }

@@ -31,7 +31,7 @@ use crate::model::settings::{Mode, Settings};
 use crate::model::symbols::Symbolized;
 use crate::report::Digest;
 use crate::report::lines::HotLines;
-use crate::stages::aggregate::binaries::Binaries;
+use crate::stages::aggregate::binaries::{Binaries, Slot};
 use crate::stages::aggregate::{Aggregated, Aggregator, CountedBinary, SampleSources};
 use crate::stages::join::{Part, join};
 use crate::stages::write::Product;
@@ -115,8 +115,13 @@ impl Pipeline<'_> {
             watcher: self.stages.watcher,
         };
         let is_only_binary = binaries.slots().len() == 1;
+        let has_directories = binaries.slots().iter().any(|slot| matches!(slot, Slot::OnDemand { .. }));
         let aggregated = self.stages.run("aggregate", || aggregator.aggregate(binaries, sources))?;
-        let pending = self.check_samples(aggregated, is_only_binary)?;
+        let gap_warnings: Vec<_> = several::gap_warnings(&aggregated.kernel_gaps).collect();
+        let mut pending = self.check_samples(aggregated, is_only_binary)?;
+        if has_directories {
+            pending[0].account.warnings.extend(gap_warnings);
+        }
 
         let mut accounts = Vec::new();
         let mut parts = Vec::new();
@@ -150,7 +155,7 @@ impl Pipeline<'_> {
         let mut first_refusal = None;
         let mut has_accepted = false;
         for CountedBinary { binary, is_named, counts, facts } in aggregated.binaries {
-            let summary = InputSummary::of(facts, settings);
+            let summary = InputSummary::of(facts, &binary, settings);
             let refusal = summary.check(&binary, settings).err();
             let mut account = summary.into_account(&binary, is_only_binary, settings);
             match refusal {
@@ -166,7 +171,7 @@ impl Pipeline<'_> {
         }
         if !has_accepted {
             let cause = aggregated.unusable_modules.into_iter().next().or(first_refusal);
-            return Err(cause.unwrap_or_else(several::no_sampled_module));
+            return Err(cause.unwrap_or_else(|| several::no_sampled_module(&aggregated.kernel_gaps)));
         }
         pending[0].account.warnings.extend(several::unusable_modules(&aggregated.unusable_modules));
         if settings.is_joint {

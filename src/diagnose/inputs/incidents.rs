@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::base::error::Remedy;
 use crate::base::limits;
 use crate::diagnose::advice::{PRINT, RECORD};
+use crate::diagnose::errors::words_for;
 use crate::diagnose::thousands;
 use crate::diagnose::warning::Warning;
 use crate::model::facts::recording::Places;
@@ -17,6 +19,8 @@ pub enum Incident {
     Unrecognized,
     NoBranches,
     Unused,
+    /// The trace is unused, and its samples are at kernel addresses where it maps nothing.
+    UnplacedKernel,
     OtherBuild,
     PossibleCopy,
     GuessedFile,
@@ -70,6 +74,12 @@ impl Incident {
                 one: "a trace has no branch in the binary",
                 many: "traces have no branch in the binary",
                 fix: "check with `profgen inspect` that it is of this program".into(),
+            },
+            Self::UnplacedKernel => Wording {
+                kind: "unplaced-kernel",
+                one: "a trace does not say where the kernel was loaded",
+                many: "traces do not say where the kernel was loaded",
+                fix: words_for(Remedy::KernelAddresses).into(),
             },
             Self::OtherBuild => Wording {
                 kind: "other-build",

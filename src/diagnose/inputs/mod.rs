@@ -22,6 +22,8 @@ use crate::model::settings::Settings;
 pub struct InputSummary {
     /// Whether samples count by their instruction pointers, and need no branches.
     is_basic: bool,
+    /// Whether the binary is the kernel or a module.
+    is_kernel: bool,
     traces: Vec<String>,
     samples: u64,
     with_branches: u64,
@@ -44,9 +46,10 @@ pub struct InputSummary {
 }
 
 impl InputSummary {
-    pub fn of(facts: Facts, settings: &Settings) -> Self {
+    pub fn of(facts: Facts, binary: &Binary, settings: &Settings) -> Self {
         let mut summary = Self {
             is_basic: settings.aggregate.trace.uses_only_ips,
+            is_kernel: binary.is_kernel,
             statistics: facts.statistics,
             has_contexts: facts.has_contexts,
             other_files: facts.other_files.into_iter().collect(),
@@ -90,11 +93,14 @@ impl InputSummary {
         let name = trace.name.display();
         let has_chosen_branches = totals.samples.saturating_sub(totals.not_selected) > totals.without_branches;
         let touches_binary = trace.has_stacks || trace.lacks_stacks;
+        let is_unused = has_chosen_branches && !touches_binary;
+        let is_mostly_unmapped_kernel = self.is_kernel && totals.unmapped_in_kernel > totals.samples / 2;
 
         let of_whole_trace = [
             (Incident::Flat, trace.is_flat()),
             (Incident::NoBranches, totals.with_branches == 0 && !self.is_basic),
-            (Incident::Unused, has_chosen_branches && !touches_binary),
+            (Incident::Unused, is_unused && !is_mostly_unmapped_kernel),
+            (Incident::UnplacedKernel, is_unused && is_mostly_unmapped_kernel),
             (Incident::UnwindingLeft, recording.lacks_user_frames),
             (Incident::AmbiguousProcesses, recording.has_overlapping_processes && totals.without_pid != 0),
             (Incident::FilteredBranches, recording.has_filtered_branches),

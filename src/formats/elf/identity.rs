@@ -16,6 +16,9 @@ const CLASS_32_BIT: u8 = 1;
 const CLASS_64_BIT: u8 = 2;
 const LITTLE_ENDIAN: u8 = 1;
 
+/// Where a bzImage has the magic number of the x86 boot protocol.
+const BOOT_MAGIC_OFFSET: usize = 0x202;
+
 pub fn check(head: &[u8]) -> Result<()> {
     match head.strip_prefix(&elf::ELFMAG) {
         Some([CLASS_64_BIT, LITTLE_ENDIAN, ..]) => Ok(()),
@@ -31,6 +34,8 @@ fn not_elf(head: &[u8]) -> Error {
     let is_trace = head.starts_with(b"PERFILE2") || head.contains_str("PERF_RECORD_") || head.contains_str("/0x");
     if is_trace {
         this_is("a perf trace").remedy(Remedy::SwapInputs)
+    } else if head.get(BOOT_MAGIC_OFFSET..).is_some_and(|rest| rest.starts_with(b"HdrS")) {
+        this_is("a kernel's boot image").fix("pass vmlinux, from the top of the build tree or from a debug package")
     } else if head.starts_with(b"#!") {
         this_is("a script").fix("pass the program that the script starts")
     } else {

@@ -76,15 +76,12 @@ impl Mapping<'_> {
         self.task.pid == KERNEL_PID && self.start.0 == 0 && self.reference_symbol().is_none()
     }
 
-    /// The module whose text starts here. perf gives the path of its file or, if it finds none, its name in brackets.
+    /// The module whose text starts here.
     pub fn module(&self) -> Option<ModuleName> {
         if !self.start.is_in_kernel() || self.path.starts_with(KERNEL_IMAGE) {
             return None;
         }
-        match self.path {
-            [b'[', name @ .., b']'] => Some(ModuleName::new(name)),
-            _ => ModuleName::of_file_name(self.file_name()),
-        }
+        ModuleName::of_recorded_path(self.path)
     }
 
     /// Whether the memory is backed by no file of its own. Programs move their text to such memory to get huge pages.

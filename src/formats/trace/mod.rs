@@ -163,6 +163,9 @@ impl<S: Sink> Worker<'_, S> {
             with_stacks: if sample.frames.is_empty() { 0 } else { sample.count },
         };
         self.totals.count(counts, origin.event, file);
+        if sample.location.is_in_kernel() && spaces.iter().all(|space| space.load_at(sample.location).is_none()) {
+            self.totals.count_unclaimed(sample.count, file);
+        }
         if pid.is_none() {
             add(&mut self.totals.without_pid, sample.count);
         }

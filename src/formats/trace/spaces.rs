@@ -135,7 +135,7 @@ impl Space {
     }
 
     #[inline]
-    fn load_at(&self, address: RuntimeAddress) -> Option<&Load> {
+    pub(super) fn load_at(&self, address: RuntimeAddress) -> Option<&Load> {
         at_or_below(&self.loads, address).filter(|load| load.span.contains(&address))
     }
 

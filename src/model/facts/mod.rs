@@ -6,6 +6,7 @@
 pub mod recording;
 pub mod statistics;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -51,6 +52,17 @@ impl TraceFacts {
     pub fn is_flat(&self) -> bool {
         self.lacks_stacks && !self.has_stacks
     }
+}
+
+/// The samples of all traces that were taken at the kernel's addresses, and that no binary of the run can have.
+#[derive(Default)]
+pub struct KernelGaps {
+    /// All samples, wherever they were taken.
+    pub samples: u64,
+    /// Those where the trace maps nothing.
+    pub unmapped: u64,
+    /// Those in modules that the run has no file of, by the recorded path.
+    pub by_missing_module: BTreeMap<Vec<u8>, u64>,
 }
 
 /// What joining the profiles of several binaries showed. A part is known by its position.

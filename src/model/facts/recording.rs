@@ -58,6 +58,10 @@ pub struct Totals {
     pub events: BTreeMap<Vec<u8>, EventTotals>,
     /// The samples that were taken in each file. Files past the end have none.
     pub by_file: IdVec<FileId, u64>,
+    /// Those of them that were taken at a kernel's address where no binary of the run has code.
+    pub unclaimed_in_kernel: BTreeMap<FileId, u64>,
+    /// Samples that were taken at a kernel's address where nothing is mapped.
+    pub unmapped_in_kernel: u64,
     /// Samples and events that could not be parsed.
     pub damaged: Places,
     /// Lines that are not perf's at all.
@@ -152,6 +156,14 @@ impl Totals {
         }
     }
 
+    /// Counts samples that were taken in the kernel's half of the addresses, and in no binary of the run.
+    pub fn count_unclaimed(&mut self, samples: u64, file: Option<FileId>) {
+        match file {
+            Some(file) => add(self.unclaimed_in_kernel.entry(file).or_default(), samples),
+            None => add(&mut self.unmapped_in_kernel, samples),
+        }
+    }
+
     pub fn merge(&mut self, other: Self) {
         for (event, &counts) in &other.events {
             self.add_event(event, counts);
@@ -159,6 +171,10 @@ impl Totals {
         for (file, &count) in other.by_file.iter_enumerated() {
             self.add_file(file, count);
         }
+        for (file, count) in other.unclaimed_in_kernel {
+            add(self.unclaimed_in_kernel.entry(file).or_default(), count);
+        }
+        add(&mut self.unmapped_in_kernel, other.unmapped_in_kernel);
         add(&mut self.not_selected, other.not_selected);
         add(&mut self.without_branches, other.without_branches);
         add(&mut self.selected_by_address, other.selected_by_address);

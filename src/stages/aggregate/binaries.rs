@@ -49,6 +49,13 @@ impl<'a> Binaries<'a> {
         &self.slots
     }
 
+    pub fn has_module(&self, wanted: &ModuleName) -> bool {
+        self.slots.iter().any(|slot| match slot {
+            Slot::Named(binary) => binary.module.as_ref() == Some(wanted),
+            Slot::OnDemand { name, .. } => name == wanted,
+        })
+    }
+
     pub fn into_slots(self) -> IdVec<BinaryId, Slot> {
         self.slots
     }

@@ -35,14 +35,16 @@ use crate::base::address::RuntimeAddress;
 use crate::base::error::{Error, ErrorKind, InFile, Remedy, Result};
 use crate::base::id::IdVec;
 use crate::base::watcher::Watcher;
-use crate::base::{limits, sum};
+use crate::base::{add, limits, sum};
 use crate::binary::Binary;
 use crate::formats::trace::spaces::BinaryId;
 use crate::formats::trace::{self};
 use crate::io::input::Source;
 use crate::model::compat::Compat;
 use crate::model::counts::Counts;
-use crate::model::facts::{Facts, TraceFacts};
+use crate::model::facts::recording::Recording;
+use crate::model::facts::{Facts, KernelGaps, TraceFacts};
+use crate::model::module_name::ModuleName;
 use crate::model::settings::{AggregateSettings, OffsetSettings};
 
 /// However many binaries there are, each one's account names this many other files.
@@ -74,6 +76,7 @@ pub struct Aggregated {
     pub binaries: Vec<CountedBinary>,
     /// Why sampled modules were left out.
     pub unusable_modules: Vec<Error>,
+    pub kernel_gaps: KernelGaps,
 }
 
 /// A binary with its counts, and what became of the samples.
@@ -92,6 +95,7 @@ struct Progress {
     traces: Traces,
     /// For each module of a directory, why the first trace that did not fit it was left out.
     misfit_modules: BTreeMap<BinaryId, Error>,
+    kernel_gaps: KernelGaps,
 }
 
 /// An open binary whose counts can still grow.
@@ -105,13 +109,18 @@ impl Aggregator<'_> {
     /// Reads every input once, for all binaries.
     pub fn aggregate(self, binaries: Binaries, sources: SampleSources) -> Result<Aggregated> {
         let builders = binaries.slots().iter().map(|_| OnceLock::new()).collect();
-        let mut progress = Progress { builders, traces: Traces::default(), misfit_modules: BTreeMap::new() };
+        let mut progress = Progress {
+            builders,
+            traces: Traces::default(),
+            misfit_modules: BTreeMap::new(),
+            kernel_gaps: KernelGaps::default(),
+        };
         for source in sources.traces {
             let name = source.name();
             self.read_trace(source, &binaries, &mut progress).in_file(&name).of_kind(ErrorKind::Input)?;
         }
 
-        let Progress { builders, traces, misfit_modules } = progress;
+        let Progress { builders, traces, misfit_modules, kernel_gaps } = progress;
         let mut unusable_modules = misfit_modules.into_values().collect();
         let mut unfinished = open_binaries(binaries, builders, &mut unusable_modules)?;
         let most_files = match unfinished.len() {
@@ -137,7 +146,8 @@ impl Aggregator<'_> {
         self.decide_on_contexts(&mut unfinished);
         let mut data_accesses = sources.data_accesses;
         let finish = |binary| self.finish(binary, data_accesses.take());
-        Ok(Aggregated { binaries: unfinished.into_iter().map(finish).collect::<Result<_>>()?, unusable_modules })
+        let binaries = unfinished.into_iter().map(finish).collect::<Result<_>>()?;
+        Ok(Aggregated { binaries, unusable_modules, kernel_gaps })
     }
 
     fn read_trace(self, source: Source, binaries: &Binaries, progress: &mut Progress) -> Result<()> {
@@ -155,6 +165,7 @@ impl Aggregator<'_> {
         sinks.into_par_iter().for_each(Worker::finish);
 
         let matches = matcher.finish(&recording);
+        add_kernel_gaps(&mut progress.kernel_gaps, &recording, binaries);
         // A run can have thousands of traces, and each can name thousands of files.
         let files = recording.take_files();
         progress.traces.push(name, Arc::new(recording), &files);
@@ -206,6 +217,18 @@ impl Aggregator<'_> {
         let counts =
             Counts { counters: counters.finish(), stacks: stacks.finish(), named_frames, has_contexts, vtable_loads };
         Ok(CountedBinary { binary, is_named, counts, facts })
+    }
+}
+
+fn add_kernel_gaps(gaps: &mut KernelGaps, recording: &Recording, binaries: &Binaries) {
+    let totals = &recording.totals;
+    add(&mut gaps.samples, totals.samples);
+    add(&mut gaps.unmapped, totals.unmapped_in_kernel);
+    for (&file, &samples) in &totals.unclaimed_in_kernel {
+        let path = &recording.files[file].path;
+        if ModuleName::of_recorded_path(path).is_some_and(|name| !binaries.has_module(&name)) {
+            add(gaps.by_missing_module.entry(path.clone()).or_default(), samples);
+        }
     }
 }
 

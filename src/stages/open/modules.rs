@@ -48,22 +48,34 @@ pub fn open(files: &[PathBuf], recorded: &MappedFile, settings: &OpenSettings, c
 }
 
 /// The build ID decides. Without one, it is the path that ends most like the recorded one.
+///
+/// A file that cannot be read matters only if no other is the module.
 fn choose<'a>(files: &'a [PathBuf], recorded: &MappedFile) -> Result<&'a Path> {
     if let [only] = files {
         return Ok(only);
     }
     let mut builds = Vec::new();
+    let mut first_unreadable = None;
     for path in files {
-        builds.push((path, ElfFile::open(path)?.build_id));
+        match ElfFile::open(path) {
+            Ok(file) => builds.push((path, file.build_id)),
+            Err(error) if error.is_lack_of_resources() => return Err(error),
+            Err(error) => first_unreadable = first_unreadable.or(Some(error)),
+        }
     }
     if let Some(wanted) = &recorded.build_id
         && let Some((path, _)) = builds.iter().find(|(_, id)| id.as_ref().is_some_and(|id| id.matches(wanted)))
     {
         return Ok(path);
     }
+    if let Some(error) = first_unreadable
+        && (builds.is_empty() || recorded.build_id.is_some())
+    {
+        return Err(error);
+    }
 
     let recorded_path = Path::new(OsStr::from_bytes(&recorded.path));
-    let most_shared = files.iter().map(|path| shared_directories(path, recorded_path)).max();
+    let most_shared = builds.iter().map(|(path, _)| shared_directories(path, recorded_path)).max();
     builds.retain(|(path, _)| Some(shared_directories(path, recorded_path)) == most_shared);
     let (first, first_id) = &builds[0];
     match builds[1..].iter().find(|(_, id)| id.is_none() || id != first_id) {

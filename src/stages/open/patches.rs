@@ -51,6 +51,8 @@ const ROWS_OF_GATES: [&str; 2] = ["irq_entries_start", "spurious_entries_start"]
 /// perf states the address of one of these in the kernel's mapping.
 const REFERENCE_SYMBOLS: [&str; 2] = ["_text", "_stext"];
 
+const TEXT_END_SYMBOL: &str = "_etext";
+
 pub struct Finder<'a> {
     pub elf: &'a ElfFile,
     pub layout: &'a Layout,
@@ -90,12 +92,14 @@ impl Finder<'_> {
         for name in REFERENCE_SYMBOLS {
             notes.reference_symbols.extend(addresses.get(name).map(|&address| (name, address)));
         }
+        notes.text_end = addresses.get(TEXT_END_SYMBOL).copied();
         Ok((patches, notes))
     }
 
     fn scan(&self, symbols: &SymbolTable) -> Result<Named> {
         let bounds = TABLES.iter().flat_map(|table| [table.start_symbol, table.end_symbol]);
-        let wanted: HashMap<_, _> = bounds.chain(REFERENCE_SYMBOLS).map(|name| (name.as_bytes(), name)).collect();
+        let landmarks = REFERENCE_SYMBOLS.into_iter().chain([TEXT_END_SYMBOL]);
+        let wanted: HashMap<_, _> = bounds.chain(landmarks).map(|name| (name.as_bytes(), name)).collect();
         let mut named = Named::default();
         let names = symbols.names();
         symbols.for_each(|symbol| {

@@ -1,5 +1,7 @@
 //! Where KASLR has put the kernel, as perf's versions and settings say it, or hide it.
 
+use bstr::ByteSlice;
+
 use super::{MODULE, SLIDE, VMLINUX, counts_of, flat_text, run};
 use crate::support::command::Outcome;
 use crate::support::elf;
@@ -75,4 +77,33 @@ fn a_small_hidden_slide_is_blamed_on_kptr_restrict() {
 fn another_kernel_is_refused() {
     let trace = flat_text(&recording().shift_code(7));
     run("vmlinux", &VMLINUX.read(), trace, "").refused(&["does not fit", "very build"]);
+}
+
+/// One sample fits, and two lie a megabyte further on.
+fn with_samples_past_the_code(mapped_len: u64) -> Outcome {
+    let sample_of = |recording: &Recording| flat_text(recording).lines().last().unwrap().to_owned();
+    let far = recording().change_samples(|sample| sample.addresses_mut().for_each(|address| *address += 1 << 20));
+    let mapping = format!("PERF_RECORD_MMAP -1/0: [{TEXT:#x}({mapped_len:#x}) @ {TEXT:#x}]: x [kernel.kallsyms]_text");
+    with_mapping(&format!("{mapping}\n{0}\n{0}", sample_of(&far)))
+}
+
+#[test]
+fn a_smaller_kernel_is_refused_unless_the_mapping_may_hold_modules() {
+    with_samples_past_the_code(2 << 20).refused(&["does not fit", "2 of the 3 samples"]);
+    let outcome = with_samples_past_the_code(u64::MAX - TEXT).succeeded();
+    assert_eq!(counts_of("leaf", &outcome), "1 | 1: 1 | 2: 1");
+}
+
+#[test]
+fn a_larger_kernel_is_refused() {
+    // The fixture has no `_etext`, so another symbol takes that name.
+    let binary = VMLINUX.read().replace("_stext\0", "_etext\0");
+    let text_len = VMLINUX.address("_stext") - TEXT;
+    let with_len = |len: u64| {
+        let mut recording = recording();
+        recording.mappings[0].size = len;
+        run("vmlinux", &binary, flat_text(&recording), "")
+    };
+    with_len(text_len - 1).refused(&["does not fit", "code alone"]);
+    with_len(text_len).succeeded();
 }

@@ -11,6 +11,9 @@ use crate::support::perf_data::PerfData;
 use crate::support::scratch::Scratch;
 use crate::support::{UNREFINED, elf, profile};
 
+const KERNEL_START: &str = "0xffffffff83000000";
+const MODULE_START: &str = "0xffffffffc0203000";
+
 fn with_kernel(fixture: Fixture) -> Job {
     fixture.job().file("vmlinux", fixture.read("vmlinux")).flags("--kernel --binary vmlinux")
 }
@@ -163,4 +166,54 @@ fn of_two_versions_of_a_function_the_hotter_stays() {
     let ring_sum = functions.iter().find(|function| function.starts_with("ring_sum:3730:240\n")).unwrap();
     assert!(ring_sum.ends_with(&format!("!CFGChecksum: {CHECKSUM}\n")));
     assert!(functions.iter().any(|function| function.starts_with("_ZL5scale") && function.contains(":930:354\n")));
+}
+
+/// The trace, as perf prints it where it is shown zeros for these addresses.
+fn hiding(addresses: &[&str]) -> String {
+    let hide = |script: String, address: &&str| {
+        script.replace(&format!("[{address}("), "[0(").replace(&format!("@ {address}]"), "@ 0]")
+    };
+    addresses.iter().fold(LINES.script(), hide)
+}
+
+#[test]
+fn a_directory_that_adds_nothing_draws_a_warning() {
+    let without_module = with_directory().file("modules/other.ko", "");
+    without_module.warns(&["lack 1 sampled module", INSTALLED]);
+    let hidden = with_directory().file("modules/ring-buffer.ko", LINES.binary()).trace(hiding(&[MODULE_START]));
+    hidden.warns(&["that the trace does not map", "kptr_restrict"]);
+}
+
+#[test]
+fn hidden_addresses_are_blamed_on_kptr_restrict() {
+    let alone = LINES.job().file("modules/ring-buffer.ko", LINES.binary()).binary_at("modules");
+    alone.trace(hiding(&[MODULE_START])).is_refused(&["no samples in any module", "kptr_restrict"]);
+    let second_hidden = with_kernel(LINES).trace(LINES.script()).trace(hiding(&[KERNEL_START, MODULE_START]));
+    second_hidden.warns(&["a trace does not say where the kernel was loaded", "kptr_restrict"]);
+}
+
+#[test]
+fn a_damaged_file_does_not_hide_the_module() {
+    let damaged = || with_directory().file("modules/kernel/ring-buffer.ko", "not ELF");
+    damaged().file("modules/updates/ring-buffer.ko", LINES.binary()).gives("joint-flat.txt");
+    let with_other = damaged().file("modules/updates/ring-buffer.ko", other_build());
+    with_other.trace(trace_with_build_id(INSTALLED, &LINES.build_id())).warns(&["leaves out", "not an ELF binary"]);
+}
+
+#[test]
+fn a_copy_of_a_module_is_the_module() {
+    let job = with_kernel(LINES).file("copy.ko", LINES.binary()).flags("--binary copy.ko --ignore-stack-samples");
+    let outcome = job.gives("joint-flat.txt");
+    assert!(!outcome.stderr.contains("adds no counts"), "{outcome}");
+}
+
+#[test]
+fn one_of_several_stripped_binaries_gets_a_fix_that_is_allowed() {
+    with_kernel(LINES).binary(LINES.read("strip-debug")).is_refused(&["no debug info", "--debug-file-directory"]);
+    with_directory().file("modules/ring-buffer.ko", LINES.read("strip-debug")).warns(&["--debug-file-directory"]);
+}
+
+#[test]
+fn a_boot_image_is_told_from_vmlinux() {
+    LINES.job().binary([&[0; 0x202][..], b"HdrS"].concat()).is_refused(&["boot image", "pass vmlinux"]);
 }

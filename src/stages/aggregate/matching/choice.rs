@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::identity::{Identity, compare_ids, is_other_build};
-use super::{Candidate, Reason};
+use super::{Candidate, Reason, kernel_size};
 use crate::base::address::RuntimeAddress;
 use crate::base::error::{Error, ErrorKind, Remedy, Result};
 use crate::base::text::Printable;
@@ -62,6 +62,9 @@ pub(super) fn choose(
     for (candidate, is_chosen) in candidates.into_iter().zip(is_chosen) {
         let file = candidate.files.first().copied();
         if is_chosen {
+            if !candidate.is_sure() {
+                kernel_size::check(binary, &candidate, recording)?;
+            }
             if candidate.has_branches() && candidate.is_in_doubt(binary, is_sum_of_several) {
                 found.guess = file;
             }

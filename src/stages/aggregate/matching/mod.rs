@@ -7,6 +7,7 @@
 pub mod choice;
 pub mod identity;
 mod index;
+mod kernel_size;
 
 use std::cell::LazyCell;
 use std::sync::{Arc, Mutex};
@@ -54,6 +55,8 @@ struct Candidate {
     files: Vec<FileId>,
     /// Where it was loaded last.
     last_start: Option<RuntimeAddress>,
+    /// Where its last mapping ended, if that was of the kernel's image.
+    image_end: Option<RuntimeAddress>,
     /// Made when it is first sampled.
     counters: Option<Arc<Counters>>,
     statistics: Statistics,
@@ -99,7 +102,16 @@ fn sure_candidate(binary: BinaryId) -> CandidateId {
 impl Candidate {
     fn new(Likeness { binary, reason, identity }: Likeness) -> Self {
         let statistics = Statistics::default();
-        Self { binary, reason, identity, files: Vec::new(), last_start: None, counters: None, statistics }
+        Self {
+            binary,
+            reason,
+            identity,
+            files: Vec::new(),
+            last_start: None,
+            image_end: None,
+            counters: None,
+            statistics,
+        }
     }
 }
 
@@ -299,6 +311,9 @@ impl FileMatcher for Matcher<'_> {
             let Some(start) = self.start_of(id, mapping, state) else { continue };
             let candidate = &mut state.candidates[id];
             candidate.last_start = Some(start);
+            if mapping.is_kernel_image() {
+                candidate.image_end = Some(RuntimeAddress(mapping.start.0.saturating_add(mapping.size)));
+            }
             placements.push(Placement { binary: candidate.binary, candidate: id, start });
         }
         self.load(placements, mapping.size, Some(Mapper { pid: mapping.task.pid, path: mapping.path.into() }))
