@@ -3,14 +3,10 @@
 //!
 //! Most of the time goes to waiting for memory. So what the level below will read is prefetched as soon as it is known.
 
-use foldhash::HashMap;
-
 use super::addends::Versions;
+use super::child_tables::{ChildFinder, ChildTables};
 use crate::model::profile::store::Handle;
-use crate::model::profile::tree::{NodeId, SharedTree, SiteId, attribute};
-
-/// A search that passes this many children is the last one in that list.
-const LONGEST_SEARCH: usize = 24;
+use crate::model::profile::tree::{NodeId, SharedTree, attribute};
 
 /// Two nodes at the same site, of which the source is to be added to the destination.
 #[derive(Clone, Copy)]
@@ -24,6 +20,7 @@ pub struct Merge {
 pub struct Merger<'a> {
     tree: SharedTree<'a>,
     versions: Versions<'a>,
+    tables: &'a ChildTables,
     /// The merges that are left for the next level. Those of one destination are consecutive.
     pub below: Vec<Merge>,
     /// A promoted context stays in the tree, and so cannot hold a sum. The base takes its value instead, and what the
@@ -32,17 +29,24 @@ pub struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(tree: SharedTree<'a>, versions: Versions<'a>) -> Self {
-        Self { tree, versions, below: Vec::new(), displaced: Vec::new() }
+    pub fn new(tree: SharedTree<'a>, versions: Versions<'a>, tables: &'a ChildTables) -> Self {
+        Self { tree, versions, tables, below: Vec::new(), displaced: Vec::new() }
     }
 
-    /// Does `merges`, which have one destination, in order. `children` is for that destination.
+    /// One for another task of the same promotion.
+    pub fn fork(&self) -> Self {
+        Self::new(self.tree, self.versions, self.tables)
+    }
+
+    /// Does `merges`, which have one destination, in order.
     #[inline]
-    pub fn merge(&mut self, merges: &[Merge], children: &mut ChildIndex) {
+    pub fn merge(&mut self, merges: &[Merge]) {
+        let Some(first) = merges.first() else { return };
         let tree = self.tree;
+        let mut children = self.tables.finder(tree, first.destination);
         let first_below = self.below.len();
         for &merge in merges {
-            match_children(tree, merge, children, &mut self.below);
+            self.match_children(merge, &mut children);
             let Merge { destination, source, promoted } = merge;
             // `f:1 @ f:1 @ f` lands on `f:1 @ f` just as that is leaving, and llvm-profgen loses its counts. With
             // recursion collapsed it has only a head count, so this is common, and has to be matched.
@@ -61,6 +65,7 @@ impl<'a> Merger<'a> {
                 tree.discard(source);
             }
         }
+        children.finish();
         if merges.len() > 1 {
             // The sort is stable, which keeps the order of the merges into each node.
             self.below[first_below..].sort_by_key(|merge| merge.destination);
@@ -89,52 +94,21 @@ impl<'a> Merger<'a> {
         }
         tree.publish(source, None, 0);
     }
-}
 
-/// Detaches the children of the source. One whose site is free in the destination moves there whole. Any other is to
-/// be merged.
-#[inline]
-fn match_children(tree: SharedTree, parents: Merge, index: &mut ChildIndex, below: &mut Vec<Merge>) {
-    let mut children = tree.detach_children(parents.source);
-    while let Some(child) = tree.next(&mut children) {
-        let Some(counterpart) = index.find_or_adopt(tree, parents.destination, child) else { continue };
-        tree.prefetch_sibling(tree.first_child(counterpart), 0);
-        tree.prefetch_sibling(tree.first_child(child), 0);
-        below.push(Merge { destination: counterpart, source: child, promoted: parents.promoted });
-    }
-}
-
-/// Finds the children of one parent by site: in their list, or once that has proved long, in a hash table.
-#[derive(Default)]
-pub struct ChildIndex(Option<HashMap<SiteId, NodeId>>);
-
-impl ChildIndex {
-    /// The child of `parent` that has the site of `node`. If there is none, `node` becomes that child.
+    /// Detaches the children of the source. One whose site is free in the destination moves there whole. Any other is
+    /// to be merged.
     #[inline]
-    fn find_or_adopt(&mut self, tree: SharedTree, parent: NodeId, node: NodeId) -> Option<NodeId> {
-        let site = tree.site_of(node);
-        let found = self.find(tree, parent, site);
-        if found.is_none() {
-            tree.adopt(parent, node);
-            if let Some(table) = &mut self.0 {
-                table.insert(site, node);
-            }
+    fn match_children(&mut self, parents: Merge, of_destination: &mut ChildFinder) {
+        let tree = self.tree;
+        let mut children = tree.detach_children(parents.source);
+        let mut len = 0;
+        while let Some(child) = tree.next(&mut children) {
+            len += 1;
+            let Some(counterpart) = of_destination.find_or_adopt(child) else { continue };
+            tree.prefetch_sibling(tree.first_child(counterpart), 0);
+            tree.prefetch_sibling(tree.first_child(child), 0);
+            self.below.push(Merge { destination: counterpart, source: child, promoted: parents.promoted });
         }
-        found
-    }
-
-    #[inline]
-    fn find(&mut self, tree: SharedTree, parent: NodeId, site: SiteId) -> Option<NodeId> {
-        if self.0.is_none() {
-            let mut siblings = tree.first_child(parent);
-            for _ in 0..LONGEST_SEARCH {
-                let child = tree.next(&mut siblings)?;
-                if tree.site_of(child) == site {
-                    return Some(child);
-                }
-            }
-        }
-        let all = || tree.children(parent).map(|child| (tree.site_of(child), child)).collect();
-        self.0.get_or_insert_with(all).get(&site).copied()
+        self.tables.note_detached(parents.source, len);
     }
 }

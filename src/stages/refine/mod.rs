@@ -14,6 +14,7 @@
 mod addends;
 mod call_graph;
 mod call_order;
+mod child_tables;
 mod cold;
 mod merge;
 mod nest;

@@ -9,9 +9,10 @@
 //! Only a recursive context has to wait for the merges before it, since those may move it.
 
 use super::addends::{Settler, Versions};
-use super::merge::{ChildIndex, Merge, Merger};
+use super::child_tables::ChildTables;
+use super::merge::{Merge, Merger};
 use crate::model::profile::Profile;
-use crate::model::profile::tree::{NodeId, SharedTree};
+use crate::model::profile::tree::NodeId;
 
 /// How many contexts ahead a node is prefetched.
 const PREFETCH_DISTANCE: usize = 12;
@@ -31,12 +32,12 @@ pub fn promote_all(profile: &mut Profile, contexts: &[NodeId], base: NodeId, set
     let have_checksums = profile.samples_have_checksums();
     let versions = Versions::new(&profile.store, have_checksums);
     let tree = profile.tree.share();
-    let mut merger = Merger::new(tree, versions);
-    let mut children_of_base = ChildIndex::default();
+    let tables = ChildTables::default();
+    let mut merger = Merger::new(tree, versions, &tables);
     let mut merge_subtrees = |merges: &mut Vec<Merge>| {
-        merger.merge(merges, &mut children_of_base);
+        merger.merge(merges);
         merges.clear();
-        merge_levels(tree, versions, std::mem::take(&mut merger.below), MOST_SPLITS);
+        merge_levels(merger.fork(), std::mem::take(&mut merger.below), MOST_SPLITS);
     };
 
     // Nearly all went into others when their callers were promoted.
@@ -66,19 +67,18 @@ pub fn promote_all(profile: &mut Profile, contexts: &[NodeId], base: NodeId, set
 }
 
 /// Does the merges of a level, in which those of one destination are consecutive, and then all below them.
-fn merge_levels(tree: SharedTree, versions: Versions, mut level: Vec<Merge>, splits: u32) {
-    let mut merger = Merger::new(tree, versions);
+fn merge_levels(mut merger: Merger, mut level: Vec<Merge>, splits: u32) {
     while !level.is_empty() {
         if splits > 0
             && let Some(middle) = split_point(&level)
         {
             let rest = level.split_off(middle);
-            let merge_part = |part| merge_levels(tree, versions, part, splits - 1);
+            let merge_part = |part| merge_levels(merger.fork(), part, splits - 1);
             rayon::join(|| merge_part(level), || merge_part(rest));
             return;
         }
         for merges in level.chunk_by(|a, b| a.destination == b.destination) {
-            merger.merge(merges, &mut ChildIndex::default());
+            merger.merge(merges);
         }
         level.clear();
         std::mem::swap(&mut level, &mut merger.below);
