@@ -154,6 +154,14 @@ impl Functions {
         self.containing(address).map(|range| range.function)
     }
 
+    /// The function at `address`, with addresses around it for which the answer is the same.
+    pub fn function_around(&self, address: CodeAddress) -> Option<(CodeRange, FunctionId)> {
+        let index = self.index_containing(address)?;
+        let FunctionRange { range, function, .. } = &self.by_address[index];
+        let end = self.by_address.get(index + 1).map_or(range.end, |next| range.end.min(next.range.start));
+        Some((range.start..end, *function))
+    }
+
     pub fn starting_at(&self, address: CodeAddress) -> Option<&FunctionRange> {
         self.containing(address).filter(|range| range.range.start == address)
     }

@@ -214,8 +214,8 @@ impl Aggregator<'_> {
             let loads = data_access::read(source, &binary, start, &self.settings.trace.pids);
             vtable_loads = loads.in_file(&name).of_kind(ErrorKind::Input)?;
         }
-        let counts =
-            Counts { counters: counters.finish(), stacks: stacks.finish(), named_frames, has_contexts, vtable_loads };
+        let (counters, stacks) = rayon::join(|| counters.finish(), || stacks.finish());
+        let counts = Counts { counters, stacks, named_frames, has_contexts, vtable_loads };
         Ok(CountedBinary { binary, is_named, counts, facts })
     }
 }

@@ -176,9 +176,11 @@ fn probe_profile(
         let whole = symbols;
         (whole.paths, whole.sampled.branches, whole.callees)
     };
-    let correlation = ProbeCorrelation::new(&paths, &probes, &branches, &callees);
     let jumps = if settings.restores_tail_calls { &branches[..] } else { &[] };
-    let tail_calls = TailCalls::new(&binary, jumps, settings.longest_tail_call_chain);
+    let (correlation, tail_calls) = rayon::join(
+        || ProbeCorrelation::new(&paths, &probes, &branches, &callees),
+        || TailCalls::new(&binary, jumps, settings.longest_tail_call_chain),
+    );
     drop((branches, callees));
     let functions = { binary }.functions;
 

@@ -97,7 +97,9 @@ fn refine_contexts(profile: &mut Profile, sizes: Option<Sizes>, settings: &Refin
     if let Some(preinliner) = &settings.preinliner
         && let Some(call_weights) = call_weights
     {
-        let order = call_order::top_down(profile.names(), call_weights, thresholds.cold, preinliner.sorts_cycles);
+        let tree = profile.tree.share();
+        let top_down = || call_order::top_down(&tree.names, call_weights, thresholds.cold, preinliner.sorts_cycles);
+        let (order, ()) = rayon::join(top_down, || recursive::mark(tree));
         preinline::preinline(profile, order, contexts, sizes, thresholds, preinliner);
     } else {
         // The lists are large, and the passes below make new nodes.

@@ -12,10 +12,10 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
+use super::Thresholds;
 use super::addends::Settler;
 use super::call_graph::call_weight;
 use super::promote::promote_all;
-use super::{Thresholds, recursive};
 use crate::base::id::{IdVec, id_type};
 use crate::model::profile::Profile;
 use crate::model::profile::by_function::ContextsByFunction;
@@ -26,7 +26,8 @@ use crate::model::profile::tree::{NodeId, Tree, attribute};
 use crate::model::settings::PreinlineSettings;
 use crate::model::symbols::sizes::Sizes;
 
-/// Takes the functions in `order`. Without `sizes`, a context's size is its number of body entries.
+/// Takes the functions in `order`. Without `sizes`, a context's size is its number of body entries. The recursive
+/// contexts must be marked.
 pub fn preinline(
     profile: &mut Profile,
     order: Vec<NameId>,
@@ -37,7 +38,6 @@ pub fn preinline(
 ) {
     let sampled = order.into_iter().filter(|&function| !contexts.of(function).is_empty());
     let bases: Vec<(NameId, NodeId)> = sampled.map(|function| (function, profile.tree.base(function))).collect();
-    recursive::mark(profile.tree.share());
     let mut inliner = Inliner {
         profile,
         sizes,

@@ -21,12 +21,20 @@ use crate::model::recursion::ContextLimits;
 use crate::model::symbols::sampled::{BranchCount, RangeCount, SampledCode};
 
 /// Each task sums into a table of its own first, so there are only a few.
-const TASKS_PER_THREAD: usize = 4;
+const TASKS_PER_THREAD: usize = 2;
 
 pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> SampledCode {
     let has_counters: IdVec<StackId, AtomicBool> = counts.stacks.ids().map(|_| AtomicBool::new(false)).collect();
+    let totals = sum_by_step(counts, &has_counters);
+    let find_calls =
+        || if counts.has_contexts { sorted_calls(counts, has_counters, binary, limits) } else { Vec::new() };
+    let (sampled, calls) = rayon::join(|| ranges_and_branches(totals), find_calls);
+    SampledCode { calls, ..sampled }
+}
+
+fn ranges_and_branches(totals: DashMap<Step, u64, RandomState>) -> SampledCode {
     let mut sampled = SampledCode::default();
-    for (step, count) in sum_by_step(counts, &has_counters) {
+    for (step, count) in totals {
         if let Some((start, last)) = step.range() {
             sampled.ranges.push(RangeCount { start, last, count });
         }
@@ -37,20 +45,26 @@ pub fn of(counts: &Counts, binary: &Binary, limits: ContextLimits) -> SampledCod
     rayon::join(|| RangeCount::normalize(&mut sampled.ranges), || BranchCount::normalize(&mut sampled.branches));
     sampled.ranges.shrink_to_fit();
     sampled.branches.shrink_to_fit();
-
-    if counts.has_contexts {
-        let has_counters = has_counters.into_iter().map(AtomicBool::into_inner).collect();
-        // Only a probe-based profile shortens its stacks before their calls are expanded into frames.
-        let limits = limits.for_addresses();
-        let calls = if binary.probes.is_some() && limits.cuts_depth() {
-            calls_within_limits(&counts.stacks, has_counters, limits)
-        } else {
-            all_calls(&counts.stacks, has_counters)
-        };
-        sampled.calls = calls.into_iter().collect();
-        sampled.calls.sort_unstable();
-    }
     sampled
+}
+
+fn sorted_calls(
+    counts: &Counts,
+    has_counters: IdVec<StackId, AtomicBool>,
+    binary: &Binary,
+    limits: ContextLimits,
+) -> Vec<CodeAddress> {
+    let has_counters = has_counters.into_iter().map(AtomicBool::into_inner).collect();
+    // Only a probe-based profile shortens its stacks before their calls are expanded into frames.
+    let limits = limits.for_addresses();
+    let calls = if binary.probes.is_some() && limits.cuts_depth() {
+        calls_within_limits(&counts.stacks, has_counters, limits)
+    } else {
+        all_calls(&counts.stacks, has_counters)
+    };
+    let mut calls = Vec::from_iter(calls);
+    calls.sort_unstable();
+    calls
 }
 
 /// The count of each step over all stacks. It also marks the stacks that it meets in `has_counters`.

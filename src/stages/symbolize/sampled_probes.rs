@@ -67,10 +67,14 @@ impl Sifted {
         };
         let mut sifted = Self::default();
         let mut kept = Vec::new();
+        let mut last_function: Option<(CodeRange, FunctionId)> = None;
         for (path, probes) in records.iter() {
             kept.clear();
             for &probe in probes.iter().filter(can_be_counted) {
-                kept.push((binary.functions.function_at(probe.address), probe));
+                if !last_function.as_ref().is_some_and(|(range, _)| range.contains(&probe.address)) {
+                    last_function = binary.functions.function_around(probe.address);
+                }
+                kept.push((last_function.as_ref().map(|&(_, function)| function), probe));
             }
             if kept.is_empty() {
                 continue;

@@ -24,7 +24,7 @@ const LONGEST_LIST: usize = 16;
 const PARTITIONS: usize = 128;
 
 /// The number of sites that a thread remembers, and so need not look up under a lock.
-const RECENT_SITES: usize = 1 << 12;
+const RECENT_SITES: usize = 1 << 14;
 
 pub struct GrowingTree {
     blocks: boxcar::Vec<Block>,
