@@ -81,7 +81,7 @@ pub fn rename_for(profile: &Profile, programs: &[PathBuf]) -> Result<(Profile, F
 /// store a short name such as `main` only as the end of a longer one.
 fn offer_names(program: &Path, candidates: &mut Candidates) -> Result<()> {
     let file = ElfFile::open(program)?;
-    for_each_debug_string(&file, |string| candidates.offer(string))?;
+    for_each_debug_string(&file, |string| candidates.offer_debug_string(string))?;
     let Some(table) = SymbolTable::of(&file, &file)? else { return Ok(()) };
     let names = table.names();
     table.for_each(|symbol| {
@@ -100,7 +100,7 @@ fn offer_names_of_archive(library: &Path, candidates: &mut Candidates) -> Result
         let file = ElfFile64::<LittleEndian>::parse(member)?;
         if let Some(strings) = file.section_by_name(".debug_str") {
             for string in strings.data()?.split_str("\0") {
-                candidates.offer(string);
+                candidates.offer_debug_string(string);
             }
         }
         for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() != 0) {
@@ -155,8 +155,12 @@ fn copy_in_same_crate<'a>(symbol: &[u8], copies: &'a [Box<[u8]>]) -> Option<&'a 
     alike.next().is_none().then_some(first)
 }
 
-/// For each path that the profile has, the build's symbols with that path.
-struct Candidates(HashMap<Vec<u8>, Vec<Box<[u8]>>>);
+struct Candidates {
+    /// For each path that the profile has, the build's symbols with that path.
+    by_path: HashMap<Vec<u8>, Vec<Box<[u8]>>>,
+    /// Whether the profile has any symbol that is mangled as Rust's are.
+    is_of_rust: bool,
+}
 
 #[derive(Clone, Copy)]
 enum Counterpart {
@@ -168,17 +172,29 @@ enum Counterpart {
 
 impl Candidates {
     fn for_names(names: &Names) -> Self {
-        Self(names.ids().map(|name| (path_of(names.get(name)), Vec::new())).collect())
+        let by_path = names.ids().map(|name| (path_of(names.get(name)), Vec::new())).collect();
+        Self { by_path, is_of_rust: names.ids().any(|name| path_of(names.get(name)) != names.get(name)) }
+    }
+
+    /// These strings hold the short name of every Rust function too, which a C function may have by chance.
+    fn offer_debug_string(&mut self, string: &[u8]) {
+        if self.is_of_rust {
+            self.offer(string);
+        }
     }
 
     fn offer(&mut self, symbol: &[u8]) {
-        if let Some(symbols) = self.0.get_mut(&path_of(symbol)) {
+        // Every program has this one, so it does not show that a profile is of this program.
+        if !self.is_of_rust && symbol == b"main" {
+            return;
+        }
+        if let Some(symbols) = self.by_path.get_mut(&path_of(symbol)) {
             symbols.push(symbol.into());
         }
     }
 
     fn sort(&mut self) {
-        for symbols in self.0.values_mut() {
+        for symbols in self.by_path.values_mut() {
             symbols.sort_unstable();
             symbols.dedup();
         }
@@ -186,7 +202,7 @@ impl Candidates {
 
     /// They must have been sorted. The id is one of `new_names`.
     fn counterpart(&self, symbol: &[u8], new_names: &mut Names) -> Counterpart {
-        let symbols = &self.0[&path_of(symbol)];
+        let symbols = &self.by_path[&path_of(symbol)];
         if symbols.binary_search_by(|other| (**other).cmp(symbol)).is_ok() {
             return Counterpart::Same(new_names.intern(symbol));
         }

@@ -133,6 +133,8 @@ fn a_profile_of_other_code_is_not_used_in_silence() {
     project.write("foreign.prof", foreign);
     project.write("mostly.prof", &format!("{foreign}main:100:1\n 0: 100\n"));
     project.shell("cargo profgen optimize --sample-profile foreign.prof").refused(&["none of the profile's samples"]);
+    project.write("c.prof", "longest:500:1\n 0: 500\nmain:100:1\n 0: 100\n");
+    project.shell("cargo profgen optimize --sample-profile c.prof").refused(&["none of the profile's samples"]);
     project.shell("cargo profgen optimize --sample-profile mostly.prof").warned(&["only 10.0% of mostly.prof"]);
     project.shell("cargo profgen optimize --sample-profile Cargo.toml").refused(&["Cargo.toml"]);
     project.shell("cargo profgen build --profile dev").warned(&["does not optimize"]);
