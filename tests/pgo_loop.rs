@@ -153,3 +153,63 @@ fn the_recommended_perf_script_command_gives_a_clean_run() {
     assert!(from_text.stdout.contains(" @ "), "{}", from_text.stdout);
     assert_eq!(from_text.stdout, project.run(&format!("{counters} perf.data")).stdout);
 }
+
+const BRANCHES: &str = "\
+volatile unsigned sink;
+static inline unsigned mix(unsigned x) {
+  if (x & 4)
+    sink = x;
+  return x * 77;
+}
+__attribute__((noinline)) unsigned leaf(unsigned x) { return sink + x; }
+__attribute__((noinline)) unsigned other(unsigned x) { return sink ^ x; }
+__attribute__((noinline)) unsigned work(unsigned n) {
+  unsigned s = 0;
+  for (unsigned i = 0; i < n; i++) {
+    if (i % 16)
+      s += leaf(i);
+    else
+      s += other(i);
+    s = mix(s);
+  }
+  return s;
+}
+int main(int count, char **words) { return work(count); }
+";
+
+/// It has 500 samples. The probes 5 and 7 are the two branches, and 6 and 8 their calls. The checksums are clang's.
+const BRANCHES_PROFILE: &str = "\
+work:500:1
+ 4: 100
+ 5: 90
+ 6: 90 leaf:90
+ 7: 10
+ 8: 10 other:10
+ 9: 100
+ 10: mix:100
+  1: 100
+  !CFGChecksum: 55636070146
+ !CFGChecksum: 844600336585036
+";
+
+#[test]
+fn check_and_carry_judge_builds_that_only_clang_makes() {
+    let project = Project::new();
+    let exchanged = BRANCHES.replace("(i % 16)", "(i % 16 == 0)").replace("+= leaf", "+=other");
+    let exchanged = exchanged.replace("+= other", "+= leaf").replace("+=other", "+= other");
+    let lines = "work:9:1\n 3: 9\n";
+    for (name, text) in [("a.c", BRANCHES), ("b.c", &exchanged), ("a.prof", BRANCHES_PROFILE), ("lines.prof", lines)] {
+        fs::write(project.0.path().join(name), text).unwrap();
+    }
+    project.run(
+        "clang -O2 -fpseudo-probe-for-profiling -fno-unique-internal-linkage-names -g a.c -o old
+         clang -O2 -fpseudo-probe-for-profiling -fno-unique-internal-linkage-names -g b.c -o exchanged
+         clang -O2 -fpseudo-probe-for-profiling -fno-unique-internal-linkage-names a.c -o probes-only
+         clang -O2 -gline-tables-only a.c -o tables-only
+         profgen check a.prof --binary probes-only --fail-under 100",
+    );
+    assert!(project.run("! profgen check lines.prof --binary tables-only").stderr.contains("line tables only"));
+    assert!(project.run("profgen check a.prof --binary exchanged").stdout.contains("doubtful 80.0%"));
+    let carried = project.run("profgen carry a.prof --old-binary old --binary exchanged --format text -o -");
+    assert!(carried.stdout.starts_with("work:300:1\n 4: 100\n 9: 100\n 10: mix:100\n"), "{}", carried.stdout);
+}

@@ -18,8 +18,8 @@ use std::path::Path;
 
 use crate::base::error::Result;
 use crate::diagnose::stored::doubt_warning;
-use crate::diagnose::thousands;
 use crate::diagnose::warning::Warning;
+use crate::diagnose::{Printable, thousands};
 use crate::formats::codec::{self, Stored};
 use crate::io::input::Source;
 use crate::model::compat::Compat;
@@ -32,6 +32,18 @@ pub fn read(path: &Path, warnings: &mut Vec<Warning>) -> Result<Stored> {
     let name = source.name();
     let stored = codec::read(source, Compat::OFF.new_names())?;
     warnings.extend(stored.doubt.map(|doubt| doubt_warning(&name, doubt)));
+    Ok(stored)
+}
+
+/// Like [`read`], but `warnings` also gains it if the profile has no samples, of which no share can be given.
+pub fn read_for_shares(path: &Path, warnings: &mut Vec<Warning>) -> Result<Stored> {
+    let stored = read(path, warnings)?;
+    if stored.profile.top_level().into_iter().all(|node| stored.profile.total(node) == 0) {
+        let name = Source::Path(path.to_owned()).name();
+        let name = Printable(name.as_os_str().as_encoded_bytes());
+        let message = format!("{name} has no samples, so its shares and similarities mean nothing");
+        warnings.push(Warning::new("empty-input", message, "make it again, from a trace of the program at work"));
+    }
     Ok(stored)
 }
 

@@ -7,7 +7,7 @@ use super::{THREADS, check_stdin_once, parse_rows};
 use crate::base::error::Result;
 use crate::pipeline::with_threads;
 use crate::tools::diff::diff;
-use crate::tools::read;
+use crate::tools::read_for_shares;
 
 #[derive(clap::Args)]
 pub struct DiffOptions {
@@ -29,8 +29,8 @@ pub fn run(DiffOptions { before, after, top, printing }: &DiffOptions) -> Result
     check_stdin_once([before, after])?;
     let mut warnings = Vec::new();
     let difference = with_threads(THREADS, || {
-        let before_profile = read(before, &mut warnings)?.profile;
-        let after_profile = read(after, &mut warnings)?.profile;
+        let before_profile = read_for_shares(before, &mut warnings)?.profile;
+        let after_profile = read_for_shares(after, &mut warnings)?.profile;
         Ok(diff([before, after], &before_profile, &after_profile, *top))
     })?;
     printing.print(&difference, &warnings)

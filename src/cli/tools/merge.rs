@@ -40,7 +40,8 @@ pub struct MergeOptions {
 }
 
 fn weighted(word: OsString) -> Result<Input, &'static str> {
-    let (weight, path) = word.as_bytes().split_once_str(",").ok_or("expected a weight, a comma and a path")?;
+    let parts = word.as_bytes().split_once_str(",").filter(|(_, path)| !path.is_empty());
+    let (weight, path) = parts.ok_or("expected a weight, a comma and a path")?;
     let real = weight.to_str().ok().and_then(|text| text.parse::<f64>().ok());
     let real = real.filter(|real| real.is_finite() && *real > 0.0).ok_or("the weight must be a number above 0")?;
     let weight = decimal(weight).map_or(Weight::Real(real), Weight::Whole);

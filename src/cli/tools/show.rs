@@ -9,7 +9,7 @@ use crate::base::error::Result;
 use crate::pipeline::with_threads;
 use crate::report;
 use crate::tools::kind::Kind;
-use crate::tools::read;
+use crate::tools::read_for_shares;
 use crate::tools::show::{Request, show};
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub fn run(options: &ShowOptions) -> Result<()> {
 
     let mut warnings = Vec::new();
     let shown = with_threads(super::THREADS, || {
-        let stored = read(path, &mut warnings)?;
+        let stored = read_for_shares(path, &mut warnings)?;
         let shown = show(path, &stored, &request)?;
         if let Some(mut page) = page {
             let kind = Kind::of(&stored.profile).to_string();

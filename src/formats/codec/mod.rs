@@ -105,11 +105,31 @@ pub fn read(source: Source, names: Names) -> Result<Stored> {
         .of_kind(ErrorKind::Input)
 }
 
+/// Says what a file is that starts with `head`, if it is one that is often taken for a sample profile.
+fn other_kind_of_file(head: &[u8]) -> Option<Error> {
+    let (what, fix) = match head {
+        [0x7f, b'E', b'L', b'F', ..] => ("an ELF binary", "pass the profile here; are the two swapped?"),
+        [b'P', b'E', b'R', b'F', b'I', b'L', b'E', b'2', ..] => {
+            ("a perf recording", "make a profile of it first, with the main command")
+        }
+        // The indexed form, and the raw forms of 64-bit and 32-bit programs.
+        [0xff, b'l', b'p', b'r', b'o', b'f', b'i', 0x81, ..]
+        | [0x81, b'r' | b'R', b'f', b'o', b'r', b'p', b'l', 0xff, ..] => {
+            ("a profile of an instrumented program", "read it with llvm-profdata")
+        }
+        _ => return None,
+    };
+    Some(Error::new(format_args!("this is {what}, not a sample profile")).fix(fix))
+}
+
 /// A file that does not start with the magic number of a binary format is taken to be text.
 fn read_any_format(source: Source, names: Names) -> Result<Stored> {
     let mut input = open_buffered(source)?;
     let mut bytes = Vec::new();
     input.by_ref().take(sections::MAGIC_LEN as u64).read_to_end(&mut bytes)?;
+    if let Some(error) = other_kind_of_file(&bytes) {
+        return Err(error);
+    }
     if let Some(format) = sections::format_of(&bytes) {
         // Sections are found by their offsets, so the whole file has to be at hand.
         input.read_to_end(&mut bytes)?;

@@ -3,11 +3,13 @@
 //! | Module | Gives |
 //! | --- | --- |
 //! | [`align`] | the pairs between two sequences |
+//! | [`displaced`] | the locations whose calls have gone elsewhere |
 //! | [`locations`] | the new location of each line or probe of one function |
 //! | [`renames`] | the new name of each function |
 //! | [`rewrite`] | the new profile, and what became of each function's samples |
 
 mod align;
+mod displaced;
 mod locations;
 mod renames;
 mod rewrite;
@@ -81,7 +83,7 @@ pub fn carry(
     let foreign = foreign_functions(stored, &old, warnings).in_file(old_files.first())?;
     wanted.earlier = Some(&old);
     let new = new_files.read(&wanted, warnings)?;
-    carry_between(stored, &old, &new, &foreign, listed).in_file(new_files.first())
+    carry_between(stored, &old, &new, &foreign, listed, warnings).in_file(new_files.first())
 }
 
 /// The functions whose lines in the profile have moved in `old`. Fails unless the profile is mostly one of it.
@@ -108,10 +110,12 @@ fn carry_between(
     new: &Build,
     foreign: &HashSet<NameId>,
     listed: usize,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Account> {
     let applied_before = Score::of(stored, new).applied;
     let renames = Renames::find(old, new);
-    let Rewritten { profile, fates } = rewrite::rewrite(&stored.profile, &renames, foreign);
+    let Rewritten { profile, fates, rearranged } = rewrite::rewrite(&stored.profile, &renames, foreign);
+    warnings.extend(rearranged_calls(&rearranged, old));
 
     let names = stored.profile.names();
     let mut whole = Fate::default();
@@ -122,7 +126,11 @@ fn carry_between(
         if fate.dropped() != 0 {
             dropping.insert(names.guid(name));
         }
-        if fate.carried() == fate.unchanged && fate.dropped() == 0 {
+        if fate.carried() == fate.unchanged
+            && fate.dropped() == 0
+            && fate.without_caller == 0
+            && fate.dropped_calls == 0
+        {
             continue;
         }
         let symbol = spelling(names, name, old);
@@ -154,6 +162,19 @@ fn carry_between(
         functions,
         listed,
     })
+}
+
+fn rearranged_calls(functions: &HashSet<Guid>, old: &Build) -> Option<Warning> {
+    let mut symbols: Vec<&[u8]> = functions.iter().map(|guid| &*old.functions[guid].name).collect();
+    symbols.sort_unstable();
+    let message = format!(
+        "calls have changed places in {}, so their counts are dropped and those around them are in doubt; \
+         the first: {}",
+        counted(symbols.len() as u64, "function"),
+        FunctionName::new(symbols.first()?)
+    );
+    let warning = Warning::new("rearranged-calls", message, "record the new build, if these functions are hot");
+    Some(warning.with_details(symbols.into_iter().map(FunctionName::new)))
 }
 
 /// The compiler takes a listed function without samples to be cold. That is not known of one that is new, and is
@@ -190,7 +211,8 @@ impl Account {
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let of_all = |samples| percent(samples, self.samples);
-        let Fate { unchanged, renamed, realigned, without_caller, gone, unmatched, not_in_old_binary } = self.fate;
+        let Fate { unchanged, renamed, realigned, without_caller, gone, unmatched, not_in_old_binary, dropped_calls } =
+            self.fate;
         let before = of_all(self.applied_before);
         writeln!(f, "samples  {}, of which {before} applied to the new build as they were", thousands(self.samples))?;
         self.write_shares(f, "carried", [(unchanged, "unchanged"), (renamed, "renamed"), (realigned, "realigned")])?;
@@ -213,6 +235,9 @@ impl fmt::Display for Account {
         if !rest.is_empty() {
             let dropped = of_all(sum(rest.iter().map(|function| function.fate.dropped())));
             writeln!(f, "{dropped:>14} in {}", counted(rest.len() as u64, "more function"))?;
+        }
+        if dropped_calls != 0 {
+            writeln!(f, "calls    {} lost their call target", thousands(dropped_calls))?;
         }
         let output = if self.output == "-" { "standard output" } else { &self.output };
         writeln!(f, "wrote    {} ({})", Printable(output), self.kind)

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
+use super::displaced;
 use super::locations::LocationMap;
 use super::renames::Renames;
 use crate::base::{add, sum};
@@ -35,6 +36,8 @@ pub struct Fate {
     pub unmatched: u64,
     /// They are of a function, or a version of it, that the old build does not have.
     pub not_in_old_binary: u64,
+    /// These are calls, not samples: the counts of the call targets that were taken from functions that were carried.
+    pub dropped_calls: u64,
 }
 
 impl Fate {
@@ -54,6 +57,7 @@ impl Fate {
         add(&mut self.gone, other.gone);
         add(&mut self.unmatched, other.unmatched);
         add(&mut self.not_in_old_binary, other.not_in_old_binary);
+        add(&mut self.dropped_calls, other.dropped_calls);
     }
 }
 
@@ -61,6 +65,8 @@ pub struct Rewritten {
     pub profile: Profile,
     /// By the names of the old profile.
     pub fates: HashMap<NameId, Fate>,
+    /// The old functions in which calls have changed places, although nothing else seems to have moved.
+    pub rearranged: HashSet<Guid>,
 }
 
 /// `foreign` has the functions whose lines in the profile are not those of the old build.
@@ -73,7 +79,10 @@ pub fn rewrite(source: &Profile, renames: &Renames, foreign: &HashSet<NameId>) -
     for function in source.tree.children(Tree::ROOT) {
         rewriter.visit(function, None, Origin { is_duplicate: false, lost_caller: false });
     }
-    Rewritten { profile: rewriter.profile, fates: rewriter.fates }
+    let is_rearranged = |versions: &Versions| versions.locations.is_identity() && !versions.displaced.is_empty();
+    let rearranged = rewriter.versions.iter().filter(|(_, versions)| is_rearranged(versions));
+    let rearranged = rearranged.map(|(&(old, _), _)| old).collect();
+    Rewritten { profile: rewriter.profile, fates: rewriter.fates, rearranged }
 }
 
 /// A function in both builds.
@@ -82,6 +91,8 @@ struct Versions<'a> {
     new: &'a Function,
     new_guid: Guid,
     locations: LocationMap,
+    /// See [`displaced::locations`].
+    displaced: HashSet<Location>,
 }
 
 /// Where a node goes in its caller's new profile.
@@ -141,7 +152,10 @@ impl<'a> Rewriter<'a> {
 
         let Some(mut samples) = self.carry_samples(node, &versions, origin) else { return 0 };
         if is_nested {
-            add(&mut samples.total, inlinee_total);
+            // A total can be less than the sum of its inlinees' totals, and then stays that much less.
+            let old_inlinee_total = sum(source.inlinees(node).map(|inlinee| source.total(inlinee)));
+            let shortfall = old_inlinee_total.saturating_sub(source.total(node));
+            add(&mut samples.total, inlinee_total.saturating_sub(shortfall));
         }
         if call.is_some() || !origin.lost_caller {
             self.profile.tree.add_attributes(new_node, source.tree.attributes(node));
@@ -174,10 +188,14 @@ impl<'a> Rewriter<'a> {
         };
         let versions = self.versions.entry((old_guid, new_guid)).or_insert_with(|| {
             let new = renames.new.functions.get(&new_guid).unwrap_or(old);
-            Rc::new(Versions { old, new, new_guid, locations: LocationMap::new(old, new, renames) })
+            let locations = LocationMap::new(old, new, renames);
+            let displaced = displaced::locations(old, new, &locations, renames);
+            Rc::new(Versions { old, new, new_guid, locations, displaced })
         });
         let versions = versions.clone();
-        if self.is_wholly_unmatched(node, &versions) {
+        // Of several new functions of this name, nothing tells which one the old one has become.
+        let is_ambiguous = !versions.new.other_checksums.is_empty() && versions.new.checksum != old.checksum;
+        if is_ambiguous || self.is_wholly_unmatched(node, &versions) {
             self.note(node, origin, Fate { unmatched: own_samples(source, node), ..Fate::default() });
             return None;
         }
@@ -200,6 +218,7 @@ impl<'a> Rewriter<'a> {
         let old = source.samples(node)?;
         let mut samples = Samples { head: old.head, checksum: versions.new.checksum, ..Samples::default() };
         let mut carried = 0;
+        let mut carried_calls = 0;
         for Entry { location, counted, count } in old.entries() {
             let Some(new_location) = self.new_location(versions, location) else { continue };
             let counted = match counted {
@@ -216,6 +235,9 @@ impl<'a> Rewriter<'a> {
             if counted == Counted::Executions && is_in_source(location, source.traits.is_probe_based) {
                 add(&mut carried, count);
             }
+            if matches!(counted, Counted::Calls(_)) {
+                add(&mut carried_calls, count);
+            }
             samples.push(new_location, counted, count);
         }
 
@@ -226,6 +248,8 @@ impl<'a> Rewriter<'a> {
         samples.total = scaled.map_or(own_total, |scaled| scaled as u64);
 
         let mut fate = Fate { unmatched: own.saturating_sub(carried), ..Fate::default() };
+        let calls = old.entries().filter(|entry| matches!(entry.counted, Counted::Calls(_)));
+        fate.dropped_calls = sum(calls.map(|entry| entry.count)).saturating_sub(carried_calls);
         if !versions.locations.is_identity() {
             fate.realigned = carried;
         } else if versions.old.name != versions.new.name {
@@ -242,6 +266,9 @@ impl<'a> Rewriter<'a> {
 
     fn new_location(&self, versions: &Versions, old: Location) -> Option<Location> {
         let Renames { old: old_build, new: new_build, .. } = self.renames;
+        if versions.displaced.contains(&old_build.source_location(old)) {
+            return None;
+        }
         if versions.locations.is_identity() {
             return Some(old);
         }
@@ -281,21 +308,19 @@ impl<'a> Rewriter<'a> {
             CallMatch::Same | CallMatch::Possible => true,
             // The old name is called as before, and is now that of a wrapper.
             CallMatch::Other if new_build.calls(caller.new, new, old_callee) == CallMatch::Same => false,
-            CallMatch::Other => caller.locations.is_identity() && !(was_direct && new_build.is_probe_based),
-            CallMatch::NoCall => {
-                caller.locations.is_identity() && !(was_direct && self.is_cut(caller, new, old_callee))
+            CallMatch::Other if was_direct && new_build.is_probe_based => false,
+            CallMatch::Other | CallMatch::NoCall => {
+                let is_cut = was_direct && self.is_cut(caller, new, new_callee) && !self.is_small(old_callee);
+                caller.locations.is_identity() && !is_cut
             }
         };
         is_still_called.then_some(new_callee)
     }
 
-    /// Whether the line of a call is empty now, although the callee is too large to leave no trace.
+    /// Whether the line of a call shows no trace of it in the new build.
     fn is_cut(&self, caller: &Versions, call: Location, callee: Guid) -> bool {
-        let lines = &caller.new.lines;
-        !self.renames.new.is_probe_based
-            && !lines.is_empty()
-            && lines.on_line(call.line).is_empty()
-            && !self.is_small(callee)
+        let new = self.renames.new;
+        !new.is_probe_based && !caller.new.lines.is_empty() && !new.may_call_on_line(caller.new, call.line, callee)
     }
 
     fn is_small(&self, old: Guid) -> bool {

@@ -3,6 +3,8 @@
 //! Lines have no checksum. And a location that the binary lacks proves little, since an optimizer that has a profile
 //! merges and drops other instructions than one that has none. So this looks for what optimization cannot explain.
 
+use foldhash::HashSet;
+
 use super::usage::Usage;
 use crate::model::profile::location::Location;
 use crate::tools::outline::{Build, Call, CallMatch, Function, Point};
@@ -14,7 +16,7 @@ pub enum Change {
     None,
     /// Some counts have no location any more, but there is no sign that the others are in the wrong place.
     Edited,
-    /// Some lines are at other offsets, where they get the counts of their neighbours.
+    /// Some lines or calls are at other locations, where they get the counts of their neighbours.
     Moved,
 }
 
@@ -22,12 +24,18 @@ pub enum Change {
 const LONGEST_SHIFT: i32 = 32;
 
 pub fn of(usage: &Usage, function: &Function, build: &Build) -> Change {
+    if usage.calls.iter().any(|&call| is_exchanged(call, usage, function, build)) {
+        return Change::Moved;
+    }
+    if build.is_probe_based {
+        return Change::None;
+    }
     let missing = usage.locations.iter().filter(|&&location| !function.lines.has(location)).count();
     if usage.calls.iter().any(|&call| has_moved(call, usage, function, build)) {
         Change::Moved
     } else if missing == 0 {
         Change::None
-    } else if fits_better_shifted(usage, function, missing) {
+    } else if fits_better_shifted(usage, function, missing) || (missing == 1 && is_shifted_run(usage, function)) {
         Change::Moved
     } else if is_much_replaced(usage, function, missing) {
         Change::Edited
@@ -41,6 +49,47 @@ fn is_much_replaced(usage: &Usage, function: &Function, missing: usize) -> bool 
     let all = usage.locations.len();
     let is_much = missing * 2 >= all || (missing > 1 && missing * 4 > all);
     is_much && function.lines.points.iter().any(|point| !usage.locations.contains(&point.location))
+}
+
+/// Whether the call has changed places with another. That can leave the lines and the checksum as they were.
+fn is_exchanged(call: Call, usage: &Usage, function: &Function, build: &Build) -> bool {
+    let outline = build.outline(function);
+    let is_replaced = |call: Call| {
+        build.calls(function, call.location, call.callee) == CallMatch::Other
+            && !usage.confirms_call_at(call.location, outline)
+    };
+    if !is_replaced(call) {
+        return false;
+    }
+    outline.calls().filter(|moved| moved.callee == call.callee).any(|moved| {
+        let mut others = outline.callees_at(call.location).map(|callee| Call { location: moved.location, callee });
+        others.any(|other| usage.calls.contains(&other) && is_replaced(other))
+    })
+}
+
+/// Whether all locations are found, and a new one explained, if the last two or more lines are shifted by one.
+///
+/// Consecutive lines mostly land on each other then, so only one location goes missing.
+fn is_shifted_run(usage: &Usage, function: &Function) -> bool {
+    let is_missing = |location: &&Location| !function.lines.has(**location);
+    // No edit moves the function's first line.
+    let Some(missing) = usage.locations.iter().find(is_missing).filter(|missing| missing.line != 0) else {
+        return false;
+    };
+    let lines: HashSet<u32> = usage.locations.iter().map(|location| location.line).collect();
+    // Lines that move up leave the last of their run empty, and lines that move down the first.
+    let mut top_of_run = missing.line;
+    while top_of_run > 1 && lines.contains(&(top_of_run - 1)) {
+        top_of_run -= 1;
+    }
+    [(missing.line, 1), (top_of_run, -1)].into_iter().any(|(first, shift)| {
+        let moved = usage.locations.iter().filter(|location| location.line >= first);
+        let shifted: Vec<Location> =
+            moved.map(|&location| Location { line: location.line.wrapping_add_signed(shift), ..location }).collect();
+        shifted.iter().any(|location| location.line != shifted[0].line)
+            && shifted.iter().all(|&location| location.line != 0 && function.lines.has(location))
+            && shifted.iter().any(|location| !usage.locations.contains(location))
+    })
 }
 
 /// Whether the call is not where it was, and the function is called at a place that the profile does not know of.

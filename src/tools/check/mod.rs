@@ -40,7 +40,7 @@ pub struct Findings {
     /// The sum of the execution counts that have a place in the source.
     samples: u64,
     applied: u64,
-    /// Those of the applied samples that are in functions whose lines have moved.
+    /// Those of the applied samples that are in functions whose lines or calls have moved.
     doubtful: u64,
     /// Those of the applied samples whose code was, it seems, only optimized away in this build.
     assumed: u64,
@@ -108,7 +108,8 @@ fn findings(stored: &Stored, build: &Build, score: &Score, listed: usize) -> Fin
         let symbol = spelling(names, name, build);
         let successor = if loss.not_found == 0 { Successor::None } else { successors.of(names.guid(name), symbol) };
         let parts = by_cause(loss, cause_of_absence(symbol, &successor));
-        let mut greatest = CauseCount { cause: Cause::MovedLines, samples: 0 };
+        let cause_of_doubt = if build.is_probe_based { Cause::MovedCallSites } else { Cause::MovedLines };
+        let mut greatest = CauseCount { cause: cause_of_doubt, samples: 0 };
         for part in parts.into_iter().filter(|part| part.samples != 0) {
             add(lost.entry(part.cause).or_default(), part.samples);
             if part.samples > greatest.samples {
@@ -212,7 +213,7 @@ impl fmt::Display for Findings {
             let doubtful = of_all(self.doubtful);
             writeln!(
                 f,
-                "doubtful {doubtful} applies in functions whose lines moved, and so in part to the wrong lines"
+                "doubtful {doubtful} applies in functions whose lines or calls moved, and so in part to the wrong code"
             )?;
         }
         if self.functions.is_empty() {

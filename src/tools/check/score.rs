@@ -17,7 +17,7 @@ use crate::model::profile::Profile;
 use crate::model::profile::names::{Guid, NameId};
 use crate::model::profile::tree::{NodeId, attribute};
 use crate::model::settings::Format;
-use crate::tools::outline::{Build, CallMatch, Function, can_vanish, is_in_source, stem};
+use crate::tools::outline::{Build, CallMatch, Function, Point, can_vanish, is_in_source, stem};
 
 /// Where a profile's samples go. A sample here is one execution count.
 pub struct Score {
@@ -36,7 +36,7 @@ pub struct Loss {
     pub checksum: u64,
     pub lines: u64,
     pub call_sites: u64,
-    /// These count as applied, but the function's lines have moved.
+    /// These count as applied, but the function's lines or calls have moved.
     pub doubtful: u64,
 }
 
@@ -102,7 +102,8 @@ fn find_functions<'a>(stored: &Stored, build: &'a Build, usages: &'a HashMap<Gui
             name = Guid::of(&stem::without_unique_suffix(&function.name));
         }
         let Some(usage) = usages.get(&name) else { continue };
-        let is_comparable = !build.is_probe_based && !build.is_folded(guid);
+        let has_same_checksum = !build.is_probe_based || usage.checksum == function.checksum;
+        let is_comparable = has_same_checksum && !build.is_folded(guid);
         let change = if is_comparable { change::of(usage, function, build) } else { Change::None };
         // Of several functions that go by one name, the one that fits best stands for all.
         let best = found.entry(name).or_insert(Found { guid, function, usage, change });
@@ -134,16 +135,24 @@ impl<'a> Scorer<'a> {
         let checksum = profile.samples(node).map_or(0, |samples| samples.checksum);
         // A folded function may have lost its probes, and its checksum with them.
         let is_unknown = found.function.checksum == 0 && self.build.is_folded(found.guid);
-        if self.build.is_probe_based && checksum != found.function.checksum && !is_unknown {
+        let is_other_version = found.function.other_checksums.contains(&checksum);
+        if self.build.is_probe_based && checksum != found.function.checksum && !is_other_version && !is_unknown {
             add(&mut self.loss_of(node).checksum, samples_with_inlinees(profile, node));
             return;
         }
         self.visit_body(node, found);
         for inlinee in counted_inlinees(profile, node) {
-            if self.is_lost_with_call(found, inlinee) {
+            if is_other_version {
+                // The outline has the calls of only one version.
+                self.visit(inlinee);
+            } else if self.is_lost_with_call(found, inlinee) {
                 add(&mut self.loss_of(node).call_sites, samples_with_inlinees(profile, inlinee));
             } else if found.change == Change::None && self.is_without_other_call(found, inlinee) {
+                let (applied, assumed) = (self.applied, self.assumed);
                 self.visit_unless_vanished(inlinee);
+                if self.is_call_absent(found, inlinee) {
+                    self.assumed = assumed.saturating_add(self.applied - applied);
+                }
             } else {
                 self.visit(inlinee);
             }
@@ -169,6 +178,9 @@ impl<'a> Scorer<'a> {
         let own = own_samples(self.profile, node);
         if self.build.is_probe_based {
             add(&mut self.applied, own);
+            if found.change == Change::Moved {
+                add(&mut self.loss_of(node).doubtful, own);
+            }
             return;
         }
         let body = self.profile.samples(node).into_iter().flat_map(|samples| samples.body());
@@ -207,9 +219,26 @@ impl<'a> Scorer<'a> {
             CallMatch::Same | CallMatch::Possible => false,
             _ if caller.change != Change::None => true,
             // A probe stands for one call, whereas a line can have several.
-            CallMatch::Other => self.build.is_probe_based && !caller.usage.confirms_call_at(call, outline),
-            CallMatch::NoCall => false,
+            CallMatch::Other if self.build.is_probe_based => !caller.usage.confirms_call_at(call, outline),
+            CallMatch::Other | CallMatch::NoCall => {
+                let body = self.profile.samples(inlinee).into_iter().flat_map(|samples| samples.body());
+                let lines = body.map(|(location, _)| location).filter(|&location| is_in_source(location, false));
+                self.is_call_absent(caller, inlinee) && !can_vanish(lines)
+            }
         }
+    }
+
+    /// Whether the line of the inlinee's call shows nothing that could be that call.
+    fn is_call_absent(&self, caller: Found, inlinee: NodeId) -> bool {
+        let call = self.profile.tree.call_location(inlinee);
+        if self.build.is_probe_based || !is_in_source(call, false) || self.build.is_folded(caller.guid) {
+            return false;
+        }
+        if caller.usage.has_calls_from_stacks {
+            return !caller.function.lines.on_line(call.line).iter().any(Point::is_call);
+        }
+        let callee = self.function_of(inlinee).map_or(self.guid_of(inlinee), |callee| callee.guid);
+        !self.build.may_call_on_line(caller.function, call.line, callee)
     }
 
     fn function_of(&self, node: NodeId) -> Option<Found<'a>> {

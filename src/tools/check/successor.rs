@@ -14,6 +14,9 @@ use crate::tools::outline::{Build, Function, stem};
 /// A function with fewer locations fits too many others, unless they are as small and called from the very same place.
 const DISTINCTIVE_LOCATIONS: usize = 4;
 
+/// A fit of this many locations is enough to call a function renamed, whatever its name and its calls.
+const CONCLUSIVE_LOCATIONS: usize = 8;
+
 /// A successor may lack one in this many of the profile's locations.
 const LOCATIONS_PER_MISSING: usize = 8;
 
@@ -72,8 +75,18 @@ impl<'a> Successors<'a> {
         }
         match self.by_stem.get(&stem) {
             Some(same_stem) => Successor::SameStem { some: same_stem[0], is_only_one: same_stem.len() == 1 },
-            None => called.or_else(|| self.by_plain_name(guid, name)).map_or(Successor::None, Successor::Renamed),
+            None => {
+                let called = called.filter(|function| self.is_more_than_chance(guid, function));
+                called.or_else(|| self.by_plain_name(guid, name)).map_or(Successor::None, Successor::Renamed)
+            }
         }
+    }
+
+    /// Unrelated small functions often have the same lines and the same checksum, but seldom the same calls too.
+    fn is_more_than_chance(&self, old: Guid, new: &Function) -> bool {
+        let usage = &self.usages[&old];
+        usage.locations.len() >= CONCLUSIVE_LOCATIONS
+            || self.build.outline(new).calls().any(|call| usage.calls.contains(&call))
     }
 
     /// The one new function that the callers call by the old one's name, with other parameters.

@@ -48,7 +48,8 @@ pub fn of(profile: &Profile, build: &Build) -> HashMap<Guid, Usage> {
             }
         };
         // A context may lack frames, as after a tail call. So only an inlinee is taken to be called by its parent.
-        for inlinee in profile.inlinees(node) {
+        // A context without counts can be under a discriminator that was never decoded, which no call has.
+        for inlinee in profile.inlinees(node).filter(|&inlinee| !is_context_sensitive || profile.total(inlinee) != 0) {
             note(tree.call_location(inlinee), Some(guid(tree.name(inlinee))));
         }
         let Some(samples) = profile.samples(node) else { return };

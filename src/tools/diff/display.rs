@@ -35,6 +35,12 @@ impl fmt::Display for Difference {
     }
 }
 
+/// In percent. Only no samples at all are shown as 0.
+fn share(samples: u64, file: &File) -> String {
+    let percent = 100.0 * samples as f64 / file.total.max(1) as f64;
+    if samples != 0 && percent < 0.005 { "<0.01".to_owned() } else { format!("{percent:.2}") }
+}
+
 impl Difference {
     fn write_changes(&self, f: &mut fmt::Formatter, verb: &str, changes: &Changes) -> fmt::Result {
         let Changes { count, points, greatest } = changes;
@@ -43,11 +49,10 @@ impl Difference {
         }
         writeln!(f, "\n{} {verb}: {points:+.2} points", counted(*count as u64, "function"))?;
         writeln!(f, " before    after   points  function")?;
-        let share = |samples: u64, file: &File| 100.0 * samples as f64 / file.total.max(1) as f64;
         for Change { function, before, after, points } in greatest {
             let before = share(*before, &self.before);
             let after = share(*after, &self.after);
-            writeln!(f, "{before:>6.2}%  {after:>6.2}%  {points:>+7.2}  {function}")?;
+            writeln!(f, "{before:>6}%  {after:>6}%  {points:>+7.2}  {function}")?;
         }
         write_rest(f, count - greatest.len())
     }

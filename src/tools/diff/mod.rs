@@ -102,8 +102,8 @@ pub fn diff([before_path, after_path]: [&Path; 2], before: &Profile, after: &Pro
         similarity_by_function: by_function,
         grew: comparison.changes(rows, |pair| is_in_both(pair) && comparison.points(pair) > 0.0),
         shrank: comparison.changes(rows, |pair| is_in_both(pair) && comparison.points(pair) < 0.0),
-        came: comparison.changes(rows, |pair| pair.before.is_none()),
-        went: comparison.changes(rows, |pair| pair.after.is_none()),
+        came: comparison.changes(rows, |pair| pair.before.is_none() && comparison.after.own(pair.after) != 0),
+        went: comparison.changes(rows, |pair| pair.after.is_none() && comparison.before.own(pair.before) != 0),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Takes a binary, and gives the calls in its code, each with the name under which a profile counts it, and the
 //! ingredients of its other instructions.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Mark;
 use super::builder::Builder;
@@ -17,8 +17,14 @@ use crate::model::instruction::Class;
 use crate::model::profile::names::{Guid, Names};
 use crate::stages::symbolize::function_names;
 
-/// The function that a branch to each of these addresses calls.
-pub struct Entries(HashMap<CodeAddress, Guid>);
+pub struct Entries {
+    /// The function that a branch to each of these addresses calls.
+    callees: HashMap<CodeAddress, Guid>,
+    /// For each wanted function that has an entry, whether its debug info lacks its first line.
+    pub wanted: HashMap<Guid, bool>,
+    /// Whether any function has one.
+    pub has_first_lines: bool,
+}
 
 pub struct MarkedInstruction {
     pub address: CodeAddress,
@@ -31,34 +37,49 @@ impl Entries {
         let functions = &binary.functions;
         let mut names = Names::default();
         let named = function_names::read(binary, functions.ids().collect(), Naming::BySource, &mut names)?;
-        let mut entries = HashMap::default();
+        let mut callees = HashMap::default();
+        let mut without_first_line = HashSet::default();
         for function in named.iter().filter(|function| !function.is_part) {
             let name = canonical_name(names.get(function.name));
             let guid = Guid::of(name);
             builder.function(guid, name);
+            if function.lacks_first_line {
+                without_first_line.insert(guid);
+            }
             for range in functions.ranges(function.id) {
                 let Some(owner) = functions.starting_at(range.start) else { continue };
                 let is_thunk = binary.code.patches().thunk_at(range.start).is_some();
                 if owner.function == function.id && (owner.is_entry || owner.is_clone) && !is_thunk {
-                    entries.insert(range.start, guid);
+                    callees.insert(range.start, guid);
                 }
             }
         }
-        let entries = Self(entries);
-        entries.add_folded_functions(binary, builder)?;
+        let has_first_lines = named.iter().any(|function| !function.lacks_first_line);
+        let mut entries = Self { callees, wanted: HashMap::default(), has_first_lines };
+        entries.read_symbols(binary, &without_first_line, builder)?;
         Ok(entries)
     }
 
-    fn add_folded_functions(&self, binary: &Binary, builder: &mut Builder) -> Result<()> {
+    /// Finds the folded functions, and the wanted ones. Only symbols are sure to have linkage names.
+    fn read_symbols(
+        &mut self,
+        binary: &Binary,
+        without_first_line: &HashSet<Guid>,
+        builder: &mut Builder,
+    ) -> Result<()> {
         let names = binary.symbols.names();
         binary.symbols.for_each(|symbol| {
             if symbol.home == Home::Code
                 && symbol.is_function
-                && let Some(&owner) = binary.layout.code_address(symbol.address).and_then(|start| self.0.get(&start))
+                && let Some(&owner) =
+                    binary.layout.code_address(symbol.address).and_then(|start| self.callees.get(&start))
             {
                 let symbol_name = names.get(symbol.name)?;
                 let (name, derivation) = source_name(&symbol_name);
                 let guid = Guid::of(name);
+                if builder.wanted.functions.contains(&guid) {
+                    self.wanted.insert(guid, without_first_line.contains(&owner));
+                }
                 if guid != owner && derivation == Derivation::Whole {
                     builder.function(guid, name);
                     builder.build.folded.insert(guid, owner);
@@ -70,7 +91,7 @@ impl Entries {
 
     /// The mark of a call that goes to `target`, if that is known.
     pub fn mark(&self, target: Option<CodeAddress>) -> Mark {
-        match target.and_then(|target| self.0.get(&target)) {
+        match target.and_then(|target| self.callees.get(&target)) {
             Some(&callee) => Mark::Call(callee),
             None => Mark::UnknownCall,
         }
@@ -110,7 +131,7 @@ impl Entries {
                 let target = target()?;
                 let is_tail_call = match binary.code.patches().thunk_at(target) {
                     Some(thunk) => thunk.kind != ThunkKind::Return,
-                    None => self.0.contains_key(&target) || binary.functions.containing(target).is_none(),
+                    None => self.callees.contains_key(&target) || binary.functions.containing(target).is_none(),
                 };
                 is_tail_call.then(|| self.mark(Some(target)))
             }

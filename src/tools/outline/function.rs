@@ -12,6 +12,8 @@ pub struct Function {
     pub stem: NameHash,
     /// It is 0 without probes.
     pub checksum: u64,
+    /// Those of the functions of this name in other binaries of the build, where they differ.
+    pub other_checksums: Vec<u64>,
     /// If not, both outlines stay empty.
     pub is_outlined: bool,
     /// With probes, the lines have no discriminators.
@@ -25,6 +27,7 @@ impl Function {
             name: name.into(),
             stem: stem::of(name),
             checksum: 0,
+            other_checksums: Vec::new(),
             is_outlined,
             lines: Outline::default(),
             probes: Outline::default(),

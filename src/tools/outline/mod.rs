@@ -94,6 +94,12 @@ impl Build {
         }
         found
     }
+
+    /// Whether a line of `caller` has a call of `callee`, or one whose target is unknown, under any discriminator.
+    pub fn may_call_on_line(&self, caller: &Function, line: u32, callee: Guid) -> bool {
+        let mut calls = caller.lines.on_line(line).iter().filter(|point| point.is_call());
+        calls.any(|point| matches!(self.calls(caller, point.location, callee), CallMatch::Same | CallMatch::Possible))
+    }
 }
 
 /// How a call that a profile has compares with what a build has at that location.

@@ -2,9 +2,11 @@
 
 use std::convert::identity;
 
+use foldhash::HashSet;
+
 use super::builder::Builder;
 use super::calls::Entries;
-use super::{Build, Mark};
+use super::{Mark, Outline};
 use crate::base::address::CodeAddress;
 use crate::base::error::Result;
 use crate::binary::Binary;
@@ -25,9 +27,12 @@ pub struct PlacedProbe {
 pub fn read(binary: &Binary, entries: &Entries, builder: &mut Builder) -> Result<Vec<PlacedProbe>> {
     let Some(sections) = &binary.probes else { return Ok(Vec::new()) };
     let mut names = Names::default();
-    let index = Scan::of(sections, select_all(binary, &builder.build)?)?.into_index(sections, &mut names)?;
+    let index = Scan::of(sections, select_all(binary, builder)?)?.into_index(sections, &mut names)?;
+    let mut passed_over = HashSet::default();
     for (&guid, &name) in &index.names {
-        builder.function(guid, names.get(name)).checksum = index.checksums.get(name);
+        if !add_version(builder, guid, names.get(name), index.checksums.get(name)) {
+            passed_over.insert(guid);
+        }
     }
 
     let are_lines_wanted = builder.wanted.is_for_alignment;
@@ -37,7 +42,7 @@ pub fn read(binary: &Binary, entries: &Entries, builder: &mut Builder) -> Result
             let name = records.paths.name(path);
             let guid = names.guid(name);
             let function = builder.function(guid, names.get(name));
-            if function.is_outlined {
+            if function.is_outlined && !passed_over.contains(&guid) {
                 for &Probe { address, location, is_call } in probes {
                     let mark = if is_call { entries.mark(binary.code.call_target(address)) } else { Mark::Block };
                     function.probes.push(Location::probe(location.line), mark);
@@ -49,7 +54,7 @@ pub fn read(binary: &Binary, entries: &Entries, builder: &mut Builder) -> Result
             if let Some((caller, call)) = records.paths.caller(path) {
                 let name = records.paths.name(caller);
                 let caller = builder.function(names.guid(name), names.get(name));
-                if caller.is_outlined {
+                if caller.is_outlined && !passed_over.contains(&names.guid(name)) {
                     caller.probes.push(call, Mark::Call(guid));
                 }
             }
@@ -60,10 +65,35 @@ pub fn read(binary: &Binary, entries: &Entries, builder: &mut Builder) -> Result
     Ok(placed)
 }
 
+/// Notes a function's checksum in one binary, and returns whether that version is the one to be outlined.
+///
+/// Binaries can have different functions of one name. The one that the profile has is preferred, in any order.
+fn add_version(builder: &mut Builder, guid: Guid, name: &[u8], checksum: u64) -> bool {
+    let wanted = builder.wanted;
+    let rank = |checksum| (wanted.versions.contains(&(guid, checksum)), checksum);
+    let function = builder.function(guid, name);
+    if function.checksum == 0 {
+        function.checksum = checksum;
+    }
+    if checksum == 0 || checksum == function.checksum {
+        return true;
+    }
+    if rank(checksum) < rank(function.checksum) {
+        function.other_checksums.push(checksum);
+        return false;
+    }
+    function.other_checksums.push(function.checksum);
+    function.checksum = checksum;
+    function.probes = Outline::default();
+    true
+}
+
 /// A record is selected by the name of its function, and counts its addresses from a symbol.
-fn select_all(binary: &Binary, build: &Build) -> Result<Selection> {
+fn select_all(binary: &Binary, builder: &Builder) -> Result<Selection> {
     let mut selection = Selection::default();
-    selection.functions.extend(build.functions.keys());
+    selection.functions.extend(builder.build.functions.keys());
+    // Without debug info, the probes of an inlined function are in a record of their own, which no symbol names.
+    selection.functions.extend(&builder.wanted.functions);
     let names = binary.symbols.names();
     binary.symbols.for_each(|symbol| {
         if symbol.home == Home::Code {

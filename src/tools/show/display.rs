@@ -6,6 +6,7 @@ use super::detail::{Detail, Line, Neighbour, Neighbours};
 use super::{Row, Shown};
 use crate::diagnose::{Printable, counted, percent, thousands};
 use crate::model::profile::location::Location;
+use crate::tools::outline::is_in_source;
 use crate::tools::write_rest;
 
 /// The cutoff at which the compiler by default takes a count for hot.
@@ -88,6 +89,14 @@ impl Shown {
                 }
             }
             writeln!(f)?;
+        }
+        let is_outside =
+            |line: &Line| !is_in_source(Location { line: line.line, discriminator: 0 }, self.kind.probe_based);
+        if detail.lines.iter().any(is_outside) {
+            writeln!(
+                f,
+                "offsets from 32768 on are negative, modulo 65536: mostly code that the optimizer left without a line"
+            )?;
         }
         self.write_neighbours(f, "caller", &detail.callers)?;
         self.write_neighbours(f, "callee", &detail.callees)

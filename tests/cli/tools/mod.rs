@@ -116,3 +116,41 @@ fn the_deepest_context_fits_the_stack() {
     assert_eq!(folder.json("show deep -f f --report page")["function"]["total"], 9);
     assert_eq!(folder.json("diff deep deep")["similarity"], 100.0);
 }
+
+#[test]
+fn a_file_that_is_no_sample_profile_is_called_what_it_is() {
+    let folder = Folder::with(&[]);
+    for (start, what) in [
+        (&b"\x7fELF\x02\x01\x01\0\0\0"[..], "an ELF binary"),
+        (b"PERFILE2h\0\0\0", "a perf recording"),
+        (b"\xfflprofi\x81\x0c\0", "instrumented"),
+        (b"\x81rforpl\xff\x0a\0", "instrumented"),
+    ] {
+        folder.0.write("file", start);
+        folder.run("show file").refused(&[what, "not a sample profile", "fix"]);
+    }
+    folder.run("merge -w 3, -o sum").refused(&["a weight, a comma and a path"]);
+}
+
+#[test]
+fn an_empty_profile_is_warned_of() {
+    let folder = Folder::with(&[("empty", "")]);
+    for command in ["show empty", "diff empty empty"] {
+        folder.run(command).warned(&["empty has no samples"]);
+    }
+}
+
+#[test]
+fn a_negative_offset_is_explained() {
+    let folder = Folder::with(&[("a", "f:9:1\n 65516: 9\ng:9:1\n 1: 9\n")]);
+    assert!(folder.text("show a -f f").contains("negative"));
+    assert!(!folder.text("show a -f g").contains("negative"));
+}
+
+#[test]
+fn no_function_goes_with_a_share_of_0() {
+    let rest = "[main]:999999:1\n 1: 999999\n";
+    let folder = Folder::with(&[("a", &format!("{rest}[caller:1 @ tiny]:1:1\n 1: 1\n")), ("b", rest)]);
+    assert_eq!(each(&folder.json("diff a b")["went"]["greatest"], "name"), serde_json::json!(["tiny"]));
+    assert!(folder.text("diff a b").contains(" <0.01%    0.00%"));
+}

@@ -314,3 +314,97 @@ fn a_stray_count_does_not_cost_a_function_the_rest() {
     assert_eq!(account["not_in_old_binary"], 0);
     assert!(profile.contains("\n 1: 100\n"), "{profile}");
 }
+
+/// The lines 1, 2 and 3 are now 2, 3 and 4.
+#[test]
+fn a_shift_by_one_line_is_seen() {
+    let findings = check(&versions(&[("mix(void) {\n", "mix(void) {\n// A comment.\n")]));
+    assert_eq!(findings["lost"], json!({"moved-lines": 100}));
+    assert_eq!(findings["doubtful"], 200);
+}
+
+#[test]
+fn an_inlinee_is_lost_with_a_deleted_call() {
+    let scratch = versions(&[("    mix();\n", "    sink = 9;\n"), ("    work();\n", "    work();\n    mix();\n")]);
+    assert_eq!(check(&scratch)["lost"], json!({"moved-call-sites": 300}));
+    let (account, profile) = carry(&scratch);
+    assert!(!profile.contains(" 5: mix"), "{profile}");
+    assert_eq!(account["without_caller"], 300);
+
+    // So little of an inlinee may have been optimized away.
+    scratch.write("old.prof", PROFILE.replace("  2: 100\n  3: 100\n", ""));
+    let findings = check(&scratch);
+    assert_eq!([&findings["applied"], &findings["assumed"]], [800, 100]);
+}
+
+#[test]
+fn the_counts_of_exchanged_calls_are_not_carried() {
+    let scratch = Scratch::default();
+    let around = "    sink += 3;\n    sink *= sink + 5;\n    sink = sink * 7 - sink;\n";
+    for (name, first, second) in [("old", "load", "store"), ("new", "store", "load")] {
+        let main = format!("int main(void) {{\n{around}if (sink)\n{first}();\nelse\n{second}();\n{around}}}\n");
+        scratch.write("app.c", format!("volatile int sink;\nvoid load(void) {{}}\nvoid store(void) {{}}\n{main}"));
+        Invocation::new("cc", scratch.path()).flags("-O0 -g app.c -o").arg(name).run().succeeded();
+    }
+    scratch.write("old.prof", "main:200:100\n 4: 100\n 5: 90 load:90\n 7: 10 store:10\n");
+    let (account, profile) = carry(&scratch);
+    assert_eq!(profile, "main:100:100\n 4: 100\n");
+    assert_eq!([&account["unmatched"], &account["dropped_calls"]], [100, 100]);
+    assert_eq!(account["warnings"][0]["kind"], "rearranged-calls");
+}
+
+/// Line 1 has the call that ran, and line 6 one that the profile does not know.
+#[test]
+fn an_inlinee_without_counts_is_no_moved_call() {
+    let scratch = versions(&[]);
+    let profile = "work:30:10\n 2: 10\n 1: load:20\n  0: 20\n  !Attributes: 2\n 4.4: load:0\n  !Attributes: 2\n";
+    scratch.write("old.prof", profile);
+    assert_eq!(check(&scratch)["functions"], json!([]));
+    assert_eq!(carry(&scratch).0["unchanged"], 30);
+}
+
+#[test]
+fn of_two_functions_with_one_name_the_profiles_is_scored() {
+    let profile = support::read_text(PROBES.path("expected/flat.txt"));
+    let checksum = profile.lines().find_map(|line| line.strip_prefix(" !CFGChecksum: ")).unwrap();
+    let checksum: u64 = checksum.parse().unwrap();
+    let mut other = PROBES.binary();
+    let places: Vec<usize> = bstr::ByteSlice::find_iter(&other[..], &checksum.to_le_bytes()).collect();
+    for place in places {
+        other[place + 7] ^= 1;
+    }
+    let scratch = Scratch::default();
+    scratch.write("app.prof", profile);
+    scratch.write("same", PROBES.binary());
+    scratch.write("other", other);
+    let score = |binaries| json_of(profgen(&scratch, &format!("check app.prof --json {binaries}")))["score"].as_f64();
+    assert!(score("--binary other") < Some(100.0));
+    assert_eq!(score("--binary same --binary other"), Some(100.0));
+    assert_eq!(score("--binary other --binary same"), Some(100.0));
+}
+
+#[test]
+fn debug_info_that_describes_no_function_is_refused() {
+    let scratch = versions(&[]);
+    scratch.write("data.c", "int data = 1;\n");
+    for flags in ["-c -g data.c", "app.c data.o -o new"] {
+        Invocation::new("cc", scratch.path()).flags(flags).run().succeeded();
+    }
+    for command in ["check old.prof --binary new", "carry old.prof --old-binary old --binary new -o new.prof"] {
+        profgen(&scratch, command).refused(&["line tables only", "-g", "-fdebug-info-for-profiling"]);
+    }
+}
+
+#[test]
+fn a_small_function_with_the_same_lines_is_no_rename() {
+    let scratch = versions(&[("void store(void) { sink = 2; }", "void wait(void) { sink--; }"), ("store()", "wait()")]);
+    assert_eq!(check(&scratch)["lost"], json!({"gone": 40}));
+}
+
+#[test]
+fn a_total_below_that_of_the_inlinees_is_carried_as_it_is() {
+    let scratch = versions(&[]);
+    let profile = "work:290:1\n 5: mix:300\n  1: 100\n";
+    scratch.write("old.prof", profile);
+    assert_eq!(carry(&scratch).1, profile);
+}
