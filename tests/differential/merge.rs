@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::support::command::Invocation;
+use crate::support::command::{Invocation, Outcome};
 use crate::support::scratch::Scratch;
 use crate::support::{in_repository, profile};
 
@@ -26,11 +26,16 @@ fn profdata(scratch: &Scratch, words: &str) -> Invocation {
 
 /// `inputs` is spelt the same for both tools.
 #[track_caller]
-fn compare(scratch: &Scratch, inputs: &[String], format: &str, flags: &str) {
+fn merge_with_both(scratch: &Scratch, inputs: &[String], format: &str, flags: &str) -> Outcome {
     let theirs = profdata(scratch, &format!("merge --sample --{format} {flags} -o theirs"));
     let ours = Invocation::profgen(scratch.path()).flags(&format!("merge --format={format} {flags} -o ours"));
     inputs.iter().fold(theirs, Invocation::arg).run().succeeded();
-    let outcome = inputs.iter().fold(ours, Invocation::arg).run().succeeded();
+    inputs.iter().fold(ours, Invocation::arg).run().succeeded()
+}
+
+#[track_caller]
+fn compare(scratch: &Scratch, inputs: &[String], format: &str, flags: &str) {
+    let outcome = merge_with_both(scratch, inputs, format, flags);
     profile::assert_same(&scratch.read("theirs"), &scratch.read("ours"), &outcome);
 }
 
@@ -52,7 +57,19 @@ fn weighted_sums_are_equal() {
         }
     }
     compare(&scratch, &weighted(GROUPS[3]), "binary", "");
-    compare(&scratch, &weighted(GROUPS[3]), "extbinary", "--use-md5");
+}
+
+/// llvm-profdata loses that flag when it hashes the names, and the compiler then finds no static function.
+#[test]
+fn hashed_names_differ_only_in_the_flag_for_unique_suffixes() {
+    // The low half of the second section header's flags is common to all sections. The name table's own follow.
+    const NAME_TABLE_FLAGS: usize = 62;
+    const UNIQUE_SUFFIXES: u8 = 4;
+    let scratch = Scratch::default();
+    let outcome = merge_with_both(&scratch, &weighted(GROUPS[3]), "extbinary", "--use-md5");
+    let mut expected = scratch.read("theirs");
+    expected[NAME_TABLE_FLAGS] |= UNIQUE_SUFFIXES;
+    profile::assert_same(&expected, &scratch.read("ours"), &outcome);
 }
 
 #[test]
