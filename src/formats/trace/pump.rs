@@ -1,12 +1,16 @@
 //! Moves an input through a splitter to all workers, in memory that does not depend on its length.
 //!
 //! It takes an input, a format's splitter and its parser, and gives back the workers that parsed the chunks. Each
-//! worker reads a block, waits until the blocks before it have been split, and parses what comes out, while the bytes
-//! are still in its cache. Only the splitting is serial.
+//! worker reads a block, splits it, and parses what comes out, while the bytes are still in its cache. Only the
+//! splitting is serial.
+//!
+//! A block whose turn has not come is left for whoever is there when it does. Workers that waited in line would each
+//! have to be woken in turn, and with more threads than cores that line would never clear.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::blocks::{Block, BlockReader, End, NumberedBlock};
 use super::input::Input;
@@ -15,8 +19,7 @@ use crate::base::watcher::Watcher;
 use crate::base::{lock, unshare};
 use crate::io::compression;
 
-/// A worker yields this often before it sleeps. The wait for the earlier blocks is seldom longer, and sleeping and
-/// waking would be.
+/// A worker whose block is second in line yields this often for its turn. The wait is seldom longer.
 const YIELDS: usize = 100;
 
 /// The watcher hears of one block in this many.
@@ -33,7 +36,7 @@ pub trait Splitter: Send {
     /// What a worker can parse without knowing any other part of the input.
     type Chunk;
     /// What [`Self::scan`] finds out.
-    type Scan;
+    type Scan: Send;
 
     /// Does the work on a block that needs no earlier block. Many threads do this at once.
     fn scan(bytes: &[u8]) -> Self::Scan;
@@ -49,22 +52,30 @@ pub trait Splitter: Send {
 }
 
 /// What only one worker at a time may touch.
-struct Shared<S> {
+struct Shared<S: Splitter> {
     splitter: S,
-    /// How many workers sleep until their block is next.
-    waiting: usize,
+    /// The blocks that have been read and not split, by number.
+    unsplit: BTreeMap<u64, Scanned<S::Scan>>,
+    /// How many workers sleep, because there are enough such blocks and none of them is next.
+    sleepers: usize,
     /// Whether the splitter takes no more blocks.
     has_ended: bool,
     /// The first error of any worker. It stops them all.
     failure: Option<Error>,
 }
 
-struct Pump<'a, S> {
+struct Scanned<Scan> {
+    block: Block,
+    scan: Scan,
+    end: Option<End>,
+}
+
+struct Pump<'a, S: Splitter> {
     reader: BlockReader,
     shared: Mutex<Shared<S>>,
     /// The number of the block that is split next. It changes only under the lock.
     next_to_split: AtomicU64,
-    next_to_split_changed: Condvar,
+    has_work: Condvar,
     watcher: &'a dyn Watcher,
 }
 
@@ -78,9 +89,9 @@ pub fn run<S: Splitter, W: Send>(
 ) -> Result<(S, Vec<W>)> {
     let pump = Pump {
         reader: BlockReader::new(input, block_len),
-        shared: Mutex::new(Shared { splitter, waiting: 0, has_ended: false, failure: None }),
+        shared: Mutex::new(Shared { splitter, unsplit: BTreeMap::new(), sleepers: 0, has_ended: false, failure: None }),
         next_to_split: AtomicU64::new(0),
-        next_to_split_changed: Condvar::new(),
+        has_work: Condvar::new(),
         watcher,
     };
     let workers = rayon::broadcast(|_| {
@@ -88,6 +99,7 @@ pub fn run<S: Splitter, W: Send>(
         if let Err(error) = pump.work(|chunk| parse(&mut worker, chunk)) {
             lock(&pump.shared).failure.get_or_insert(error);
         }
+        pump.has_work.notify_all();
         worker
     });
     watcher.trace_ended();
@@ -109,14 +121,26 @@ impl<S: Splitter> Pump<'_, S> {
                 shared = lock(&self.shared);
             } else if shared.has_ended {
                 break;
+            } else if let Some(scanned) = shared.unsplit.remove(&self.next_to_split.load(Ordering::Relaxed)) {
+                self.next_to_split.fetch_add(1, Ordering::Relaxed);
+                shared.split(scanned)?;
+                // Notifying is a system call even when nobody waits.
+                if shared.sleepers != 0 {
+                    self.has_work.notify_one();
+                }
+            } else if shared.unsplit.len() >= rayon::current_num_threads() {
+                shared.sleepers += 1;
+                shared = self.has_work.wait(shared).unwrap_or_else(PoisonError::into_inner);
+                shared.sleepers -= 1;
             } else {
                 drop(shared);
                 self.watcher.check()?;
                 let NumberedBlock { number, block, end } = self.reader.read();
                 self.report_progress(number);
                 let scan = S::scan(block.bytes());
-                shared = self.lock_in_order(number);
-                shared.split(block, scan, end)?;
+                self.wait_briefly_for_turn(number);
+                shared = lock(&self.shared);
+                shared.unsplit.insert(number, Scanned { block, scan, end });
             }
         }
         Ok(())
@@ -128,38 +152,18 @@ impl<S: Splitter> Pump<'_, S> {
         }
     }
 
-    /// Takes the lock once all blocks before `number` have been split. The next block's worker gets it afterwards.
-    fn lock_in_order(&self, number: u64) -> MutexGuard<'_, Shared<S>> {
-        let is_next = || self.next_to_split.load(Ordering::Relaxed) == number;
+    fn wait_briefly_for_turn(&self, number: u64) {
         for _ in 0..YIELDS {
-            if is_next() {
+            if self.next_to_split.load(Ordering::Relaxed) + 1 != number {
                 break;
             }
             std::thread::yield_now();
         }
-
-        let mut shared = lock(&self.shared);
-        shared.waiting += 1;
-        while !is_next() {
-            shared = self.next_to_split_changed.wait(shared).unwrap_or_else(PoisonError::into_inner);
-        }
-        shared.waiting -= 1;
-
-        self.next_to_split.store(number + 1, Ordering::Relaxed);
-        // Notifying is a system call even when nobody waits.
-        if shared.waiting != 0 {
-            self.next_to_split_changed.notify_all();
-        }
-        shared
     }
 }
 
 impl<S: Splitter> Shared<S> {
-    /// Gives the splitter the next block, unless it has had the last one or has failed.
-    fn split(&mut self, block: Block, scan: S::Scan, end: Option<End>) -> Result<()> {
-        if self.has_ended {
-            return Ok(());
-        }
+    fn split(&mut self, Scanned { block, scan, end }: Scanned<S::Scan>) -> Result<()> {
         let is_last = end.is_some();
         let result = match end {
             None => self.splitter.push(block, scan),
