@@ -1,6 +1,7 @@
 //! What the finished profile adds to the account: its size, its density, and whether it is empty.
 
 use foldhash::HashSet;
+use rayon::prelude::*;
 
 use super::ProfileAccount;
 use super::warning::Warning;
@@ -17,11 +18,14 @@ impl ProfileAccount {
         let names: HashSet<_> = top_level.iter().map(|&node| profile.tree.name(node)).collect();
         self.functions = names.len() as u64;
         drop(names);
-        profile.tree.for_each_under(Tree::ROOT, &mut |node| {
-            if profile.samples(node).is_some() {
-                self.contexts += 1;
-            }
-        });
+        let count_contexts = |function| {
+            let has_samples = |node| u64::from(profile.tree.value(node).is_some());
+            let mut contexts = has_samples(function);
+            profile.tree.for_each_under(function, &mut |node| contexts += has_samples(node));
+            contexts
+        };
+        let functions: Vec<_> = profile.tree.children(Tree::ROOT).collect();
+        self.contexts += functions.into_par_iter().map(count_contexts).sum::<u64>();
 
         let mut top_samples = top_level.iter().filter_map(|&node| profile.samples(node));
         let has_counts = top_samples.any(|samples| samples.total != 0 || samples.head != 0);

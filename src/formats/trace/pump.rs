@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::blocks::{Block, BlockReader, End, NumberedBlock};
 use super::input::Input;
@@ -19,7 +19,7 @@ use crate::base::watcher::Watcher;
 use crate::base::{lock, unshare};
 use crate::io::compression;
 
-/// A worker whose block is second in line yields this often for its turn. The wait is seldom longer.
+/// A worker yields this often for the next block to be split. That seldom takes longer, and sleeping would.
 const YIELDS: usize = 100;
 
 /// The watcher hears of one block in this many.
@@ -56,8 +56,8 @@ struct Shared<S: Splitter> {
     splitter: S,
     /// The blocks that have been read and not split, by number.
     unsplit: BTreeMap<u64, Scanned<S::Scan>>,
-    /// How many workers sleep, because there are enough such blocks and none of them is next.
-    sleepers: usize,
+    /// Whether workers sleep, because there are enough such blocks and none of them is next.
+    has_sleepers: bool,
     /// Whether the splitter takes no more blocks.
     has_ended: bool,
     /// The first error of any worker. It stops them all.
@@ -89,7 +89,13 @@ pub fn run<S: Splitter, W: Send>(
 ) -> Result<(S, Vec<W>)> {
     let pump = Pump {
         reader: BlockReader::new(input, block_len),
-        shared: Mutex::new(Shared { splitter, unsplit: BTreeMap::new(), sleepers: 0, has_ended: false, failure: None }),
+        shared: Mutex::new(Shared {
+            splitter,
+            unsplit: BTreeMap::new(),
+            has_sleepers: false,
+            has_ended: false,
+            failure: None,
+        }),
         next_to_split: AtomicU64::new(0),
         has_work: Condvar::new(),
         watcher,
@@ -125,20 +131,20 @@ impl<S: Splitter> Pump<'_, S> {
                 self.next_to_split.fetch_add(1, Ordering::Relaxed);
                 shared.split(scanned)?;
                 // Notifying is a system call even when nobody waits.
-                if shared.sleepers != 0 {
-                    self.has_work.notify_one();
+                if std::mem::take(&mut shared.has_sleepers) {
+                    self.has_work.notify_all();
                 }
             } else if shared.unsplit.len() >= rayon::current_num_threads() {
-                shared.sleepers += 1;
-                shared = self.has_work.wait(shared).unwrap_or_else(PoisonError::into_inner);
-                shared.sleepers -= 1;
+                shared = self.wait_for_next_block(shared);
             } else {
                 drop(shared);
                 self.watcher.check()?;
                 let NumberedBlock { number, block, end } = self.reader.read();
                 self.report_progress(number);
                 let scan = S::scan(block.bytes());
-                self.wait_briefly_for_turn(number);
+                if let Some(previous) = number.checked_sub(1) {
+                    self.yield_while_next(previous);
+                }
                 shared = lock(&self.shared);
                 shared.unsplit.insert(number, Scanned { block, scan, end });
             }
@@ -152,9 +158,26 @@ impl<S: Splitter> Pump<'_, S> {
         }
     }
 
-    fn wait_briefly_for_turn(&self, number: u64) {
+    /// It may return before the block is there.
+    fn wait_for_next_block<'a>(&'a self, shared: MutexGuard<'a, Shared<S>>) -> MutexGuard<'a, Shared<S>> {
+        let missing = self.next_to_split.load(Ordering::Relaxed);
+        drop(shared);
+        self.yield_while_next(missing);
+
+        let mut shared = lock(&self.shared);
+        let is_over = shared.has_ended || shared.failure.is_some();
+        let has_come = self.next_to_split.load(Ordering::Relaxed) != missing || shared.unsplit.contains_key(&missing);
+        if is_over || has_come {
+            return shared;
+        }
+        shared.has_sleepers = true;
+        self.has_work.wait(shared).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the worker that has this block a little time to split it.
+    fn yield_while_next(&self, number: u64) {
         for _ in 0..YIELDS {
-            if self.next_to_split.load(Ordering::Relaxed) + 1 != number {
+            if self.next_to_split.load(Ordering::Relaxed) != number {
                 break;
             }
             std::thread::yield_now();

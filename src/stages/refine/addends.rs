@@ -17,7 +17,7 @@ use crate::model::profile::store::{Handle, Store};
 use crate::model::profile::tree::{NodeId, Tree};
 
 /// This many addends are worth a second thread.
-const MANY_ADDENDS: usize = 512;
+const MANY_ADDENDS: usize = 256;
 
 /// So many values are fetched together, so that their cache misses overlap.
 const FETCHED_AT_ONCE: usize = 32;

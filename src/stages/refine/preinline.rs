@@ -12,6 +12,8 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
+use rayon::prelude::*;
+
 use super::Thresholds;
 use super::addends::Settler;
 use super::call_graph::call_weight;
@@ -22,9 +24,12 @@ use crate::model::profile::by_function::ContextsByFunction;
 use crate::model::profile::inline_paths::Frame;
 use crate::model::profile::names::{Guid, NameId};
 use crate::model::profile::samples::Samples;
-use crate::model::profile::tree::{NodeId, Tree, attribute};
+use crate::model::profile::tree::{NodeId, SharedTree, Tree, attribute};
 use crate::model::settings::PreinlineSettings;
 use crate::model::symbols::sizes::Sizes;
+
+/// Looking up the sizes of this many callees is worth a second thread.
+const MANY_CALLEES: usize = 48;
 
 /// Takes the functions in `order`. Without `sizes`, a context's size is its number of body entries. The recursive
 /// contexts must be marked.
@@ -52,22 +57,21 @@ pub fn preinline(
         inliner.inline_into(base);
     }
 
-    let mut bases = profile.tree.first_child(Tree::ROOT);
-    while let Some(base) = profile.tree.next(&mut bases) {
-        keep_only_inlined(&mut profile.tree, base);
-    }
+    let tree = profile.tree.share();
+    let bases: Vec<NodeId> = tree.children(Tree::ROOT).collect();
+    bases.into_par_iter().for_each(|base| keep_only_inlined(tree, base));
     profile.traits.is_preinlined = true;
 }
 
 /// Detaches the nodes that promotion left empty.
-fn keep_only_inlined(tree: &mut Tree, parent: NodeId) {
-    tree.retain_children(parent, |tree, node| {
-        let is_inlined = tree.is_pinned(node);
-        if is_inlined {
-            keep_only_inlined(tree, node);
+fn keep_only_inlined(tree: SharedTree, parent: NodeId) {
+    let mut children = tree.detach_children(parent);
+    while let Some(child) = tree.next(&mut children) {
+        if tree.is_pinned(child) {
+            keep_only_inlined(tree, child);
+            tree.adopt(parent, child);
         }
-        is_inlined
-    });
+    }
 }
 
 struct Inliner<'a> {
@@ -176,14 +180,26 @@ impl Inliner<'_> {
         let mut callees = Vec::new();
         self.profile.tree.children_in_order(member.node, &mut callees);
         self.settler.settle(self.profile, &callees);
-        let tree = &self.profile.tree;
-        for callee in callees {
-            let Some(weight) = call_weight(self.profile, &self.caller_samples, callee) else { continue };
-            let size = self.size_of(Member { node: callee, caller: Some(caller) });
-            let guid = tree.names.guid(tree.name(callee));
-            let priority = Priority { is_free: size == 0, weight, size: Reverse(size), guid };
-            candidates.push(Candidate { priority, node: callee, caller });
+        let weigh = |&callee: &NodeId| self.candidate(callee, caller);
+        let weighed: Vec<Candidate> = if callees.len() < MANY_CALLEES {
+            callees.iter().filter_map(weigh).collect()
+        } else {
+            callees.par_iter().with_min_len(MANY_CALLEES / 2).filter_map(weigh).collect()
+        };
+        // `extend` would build another heap than single pushes do, and ties would fall otherwise.
+        for candidate in weighed {
+            candidates.push(candidate);
         }
+    }
+
+    /// Gives nothing for a callee without samples.
+    fn candidate(&self, callee: NodeId, caller: MemberId) -> Option<Candidate> {
+        let tree = &self.profile.tree;
+        let weight = call_weight(self.profile, &self.caller_samples, callee)?;
+        let size = self.size_of(Member { node: callee, caller: Some(caller) });
+        let guid = tree.names.guid(tree.name(callee));
+        let priority = Priority { is_free: size == 0, weight, size: Reverse(size), guid };
+        Some(Candidate { priority, node: callee, caller })
     }
 
     /// What a context would add to the size of the current function.

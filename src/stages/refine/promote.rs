@@ -18,7 +18,7 @@ use crate::model::profile::tree::NodeId;
 const PREFETCH_DISTANCE: usize = 12;
 
 /// A level with this many merges is worth a second thread.
-const WIDE_LEVEL: usize = 192;
+const WIDE_LEVEL: usize = 128;
 
 /// Splitting recurses. This is enough for any number of threads, and little for a thread's stack.
 const MOST_SPLITS: u32 = 64;

@@ -21,6 +21,7 @@ mod sampled_probes;
 mod sizes;
 
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 use crate::base::address::{CodeRange, coalesce};
 use crate::base::error::{InFile, Result};
@@ -188,12 +189,17 @@ fn code_that_needs_lines(symbols: &Symbols, counts: &Counts) -> Vec<CodeRange> {
 
 /// The functions that the counts touch, with repeats.
 fn profiled_functions(binary: &Binary, sampled: &SampledCode) -> Vec<FunctionId> {
-    let range_starts = sampled.ranges.iter().map(|range| range.start);
-    let branch_ends = sampled.branches.iter().flat_map(|branch| [branch.source, branch.target]);
+    let range_starts = sampled.ranges.par_iter().map(|range| range.start);
+    let branch_ends = sampled.branches.par_iter().flat_map_iter(|branch| [branch.source, branch.target]);
     // llvm-profgen has the addresses of callers only in probe mode, and sizes follow from which functions it knows.
     let calls = if binary.probes.is_some() { &sampled.calls[..] } else { &[] };
-    let addresses = range_starts.chain(branch_ends).chain(calls.iter().copied());
-    addresses.filter_map(|address| binary.functions.function_at(address)).collect()
+    let addresses = range_starts.chain(branch_ends).chain(calls.par_iter().copied());
+    let functions = addresses.filter_map(|address| binary.functions.function_at(address));
+    let distinct = functions.fold(HashSet::default, |mut distinct, function| {
+        distinct.insert(function);
+        distinct
+    });
+    distinct.flatten_iter().collect()
 }
 
 /// The functions of the binary that have the name of some node of `tree`.
