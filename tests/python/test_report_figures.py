@@ -53,13 +53,16 @@ def test_the_table_and_the_callers_of_a_run_agree_with_its_profile(page: Page) -
     inputs = [f"--binary={folder / 'machine'}", f"--perf={folder / 'perf.script'}"]
     open_report(page, *inputs, *unrefined, "--format=text", "--output=profile.txt")
 
+    # Contexts that differ only in their call sites have one path.
     totals: Totals = {}
+    listed: list[tuple[str, int]] = []
     calls: Counter[tuple[str, str]] = Counter()
     for context, total, body in re.findall(
         r"^\[(.*)\]:(\d+):\d+\n((?: .*\n)*)", Path("profile.txt").read_text(), re.MULTILINE
     ):
         path = tuple(demangled(name.split(":")[0]) for name in context.split(" @ "))
-        totals[path] = int(total)
+        totals[path] = totals.get(path, 0) + int(total)
+        listed.append((path[-1], int(total)))
         for callee, count in re.findall(r" ([a-z_]\S*):(\d+)", body):
             calls[path[-1], demangled(callee)] += int(count)
     whole = sum(totals.values())
@@ -67,12 +70,12 @@ def test_the_table_and_the_callers_of_a_run_agree_with_its_profile(page: Page) -
 
     expected = []
     for name in names:
-        own = [total for path, total in totals.items() if path[-1] == name and total]
+        own = [total for function, total in listed if function == name and total]
         expected.append([name, share(sum(own), whole), share(under(totals, name), whole), str(len(own))])
     assert len(expected) > 10
     assert sorted(row[:4] for row in rows(page, "#functions")) == sorted(expected)
     expect(page.locator("#figures")).to_contain_text(f"Functions{len(names)}with counts")
-    expect(page.locator("#figures")).to_contain_text(f"Written{len(totals)}contexts")
+    expect(page.locator("#figures")).to_contain_text(f"Written{len(listed)}contexts")
 
     def edge(caller: str, callee: str) -> list[str]:
         total, count = under(totals, caller, callee), calls[caller, callee]
