@@ -3,7 +3,7 @@
 //! A function that only the old build has is paired with one that only the new build has, if nothing else fits as well.
 //! There are four kinds of evidence, and each pair that one of them finds may lead the others to more:
 //!
-//! 1. The two have a [stem](crate::tools::outline::stem) that no other such function has.
+//! 1. The two have a [stem] that no other such function has.
 //! 2. They have most of their lines, and names that differ only in the parameters.
 //! 3. A caller calls the one where it called the other, and the two have the same stem or most of their lines.
 //! 4. The two have the same lines, columns and callees.

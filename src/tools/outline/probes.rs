@@ -1,4 +1,4 @@
-//! Takes a binary's pseudo probes, and adds them and the checksums to the functions of a [`Build`].
+//! Takes a binary's pseudo probes, and adds them and the checksums to the functions of a [`Build`](super::Build).
 
 use std::convert::identity;
 
